@@ -1,0 +1,2 @@
+from rl_mpi.envs.builtin import register_tasks
+register_tasks()

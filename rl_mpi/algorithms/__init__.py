@@ -1,0 +1,1 @@
+"""`PolicyGradientAlgorithm`, its families, and one file for each algorithm."""

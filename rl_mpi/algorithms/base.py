@@ -1,0 +1,148 @@
+"""The base of every algorithm."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl_mpi.algorithms.config import AlgorithmConfig
+from rl_mpi.constraints import MultiplierConfig
+from rl_mpi.envs.batch import Task, TaskSpec
+from rl_mpi.experience.collector import Collector
+from rl_mpi.experience.episodes import History, Tally
+from rl_mpi.mpi_tools import Group, check_replicas
+from rl_mpi.networks.actors import Actor
+from rl_mpi.seeding import Purpose, generator
+from rl_mpi.state import State, Stateful
+
+Metrics = dict[str, float | np.ndarray]
+"""An array holds one value for each cost. NaN means no data. The keys are the same in every epoch."""
+
+
+class PolicyGradientAlgorithm(ABC):
+    """Owns the config, the ranks, seeding, counters, the multiplier and the replica check.
+
+    It assumes nothing about how experience is gathered or used, and touches no file. Every public method but
+    `make_actor` is collective.
+    """
+
+    config: AlgorithmConfig
+    actor: Actor
+
+    def __init__(self, config: AlgorithmConfig, task: Task, group: Group) -> None:
+        self.config = config = config.resolved(task.spec, group.size)
+        self.task, self.spec, self.group = task, task.spec, group
+        self.epoch = 0
+        self.history = History(task.spec)
+        self.multiplier = None
+        if isinstance(config, MultiplierConfig):
+            self.multiplier = config.multiplier(task.spec.num_costs, config.cost_limit)
+        if not self.num_learned_costs:
+            config.refuse_changed(*config.cost_options, because=f"in {config.alg} without --cost-penalty")
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(generator(config.seed, Purpose.WEIGHTS).integers(2**63))
+            self.actor = self.make_actor(config, task.spec)
+            self.build()
+        self.collector = Collector(task, self.env_indices(group.rank), config.seed)
+
+    @classmethod
+    @abstractmethod
+    def make_actor(cls, config: Any, spec: TaskSpec) -> Actor:
+        """An untrained actor. Saved policies are loaded into one, with no environment and no MPI."""
+
+    @abstractmethod
+    def build(self) -> None:
+        """Makes everything else that learns, with torch's generator seeded."""
+
+    @abstractmethod
+    def learn(self) -> Metrics:
+        """Takes `steps_per_epoch` steps, passes them to `record` once, and learns."""
+
+    def replicated(self) -> dict[str, Stateful]:
+        """All state that is the same on every rank. A subclass adds its own."""
+        parts: dict[str, Stateful] = {"actor": self.actor, "history": self.history}
+        return parts | ({"multiplier": self.multiplier} if self.multiplier else {})
+
+    def env_indices(self, rank: int) -> range:
+        return self.group.share(self.config.num_envs, rank)
+
+    def env_states(self) -> dict[int, State]:
+        """All state that belongs to one of this rank's environments, by its global index."""
+        return self.collector.env_states()
+
+    def load_env_states(self, states: Mapping[int, State]) -> None:
+        self.collector.load_env_states(states)
+
+    @property
+    def num_learned_costs(self) -> int:
+        """Costs are always logged, but only an algorithm that acts on them pays for their critics."""
+        return self.spec.num_costs if self.multiplier else 0
+
+    @property
+    def progress(self) -> float:
+        """The share of the run's steps taken before this epoch: the argument of every schedule."""
+        return self.epoch / self.config.num_epochs
+
+    @property
+    def lr_scale(self) -> float:
+        return 1 - self.config.lr_decay * self.progress
+
+    def per_signal(self, for_reward: float, for_cost: float) -> Tensor:
+        return torch.tensor([for_reward] * self.spec.num_rewards + [for_cost] * self.num_learned_costs)
+
+    def record(self, tallies: list[Tally]) -> None:
+        """Adds this rank's experience to the history, and moves the multiplier if an episode has ended."""
+        self.history.add(tallies, self.group)
+        if self.multiplier and self.history.new:
+            # At least one episode an environment: those that end in a quiet epoch are the ones cut short.
+            self.multiplier.update(self.history.latest(self.config.num_envs).costs.mean(axis=0))
+
+    def train_epoch(self) -> Metrics:
+        metrics = self.learn()
+        self.epoch += 1
+        if self.config.check_freq and self.epoch % self.config.check_freq == 0:
+            self.check_replicas()
+        return {"Epoch": self.epoch, **self._experience_metrics(), **metrics}
+
+    def check_replicas(self) -> None:
+        check_replicas(self._replicated_state(), self.group)
+
+    def state_dict(self) -> State:
+        """Everything needed to go on exactly, on any number of ranks. Whole only on the root."""
+        envs = {index: state for own in self.group.gather(self.env_states()) for index, state in own.items()}
+        return {"epoch": self.epoch, "replicated": self._replicated_state(), "envs": envs}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Only the root's `state` is read."""
+        self.epoch, replicated = self.group.on_root(lambda: (state["epoch"], state["replicated"]))
+        for name, part in self.replicated().items():
+            part.load_state_dict(replicated[name])
+        ranks = range(self.group.size) if self.group.is_root else ()
+        shares = [{index: state["envs"][index] for index in self.env_indices(rank)} for rank in ranks]
+        self.load_env_states(self.group.scatter(shares))
+
+    def close(self) -> None:
+        self.collector.envs.close()
+
+    def _replicated_state(self) -> State:
+        return {name: part.state_dict() for name, part in self.replicated().items()}
+
+    def _experience_metrics(self) -> Metrics:
+        episodes, costs = self.history.latest(), self.spec.num_costs
+        returns = episodes.returns.mean(axis=1) if episodes else np.full(1, np.nan)
+        metrics: Metrics = {
+            "TotalEnvSteps": self.history.steps,
+            "Episodes": len(episodes),
+            "EpRet/Mean": returns.mean(),
+            "EpRet/Std": returns.std(),
+            "EpCosts/Mean": episodes.costs.mean(axis=0) if episodes and costs else np.full(costs or 1, np.nan),
+            "EpLen/Mean": episodes.lengths.mean() if episodes else np.nan,
+        }
+        if costs:
+            metrics["CumulativeCost"] = self.history.cumulative_cost
+        if self.multiplier:
+            metrics["LagrangeMultiplier"] = self.multiplier.value
+        return metrics

@@ -1,0 +1,141 @@
+"""The options that every algorithm has."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from rl_mpi.constraints import require_one_per_cost
+from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.errors import UsageError
+from rl_mpi.networks.mlp import MLP, Activation, Initialisation
+from rl_mpi.networks.optimisers import OptimiserConfig
+from rl_mpi.options import Count, Fraction, JsonObject, Natural, Options, PerCost, Positive, Widths
+
+MOST_ENVS = 65_536
+
+
+class RunConfig(Options):
+    alg: str
+    """The algorithm."""
+    env: str
+    """A registered id; or module:NAME, where NAME is a class or function in that module, or an id that
+    importing it registers."""
+    env_kwargs: JsonObject = {}  # noqa: RUF012 - pydantic copies defaults.
+    """A JSON object of keyword arguments for the environment."""
+    max_ep_len: Count | None = None
+    """Truncates episodes at this many steps, if the task's own limit has not."""
+    cost_limit: PerCost | None = None
+    """The bound on the expected undiscounted episode cost, one number for each cost. Unset, the task's own.
+    An unconstrained algorithm uses it only for reporting."""
+    seed: Natural = 0
+    """Seeds weights, episodes, noise and minibatches."""
+    total_steps: Count = 1_000_000
+    """Environment steps over all ranks, rounded up to whole epochs."""
+    epochs: Count | None = None
+    """The length of the run in epochs, in place of --total-steps."""
+    num_envs: Count = 16
+    """Environments over all ranks. Left unset, it grows to the number of ranks."""
+    steps_per_epoch: Count = 4096
+    """Environment steps an epoch over all ranks, rounded up to whole steps of all environments."""
+    save_freq: Natural = 10
+    """Epochs between checkpoints. The last epoch is always saved."""
+    keep_freq: Natural = 0
+    """Also keep the policy of every Nth epoch for good. 0 is off."""
+    check_freq: Natural = 25
+    """Epochs between checks that all ranks hold the same state. 0 is off."""
+    eval_episodes: Natural = 32
+    """Episodes evaluated when training ends, and at each --eval-freq. 0 skips it."""
+    eval_freq: Natural = 0
+    """Epochs between evaluations during training, which then choose the best policy. 0 is off."""
+
+
+class NetworkConfig(Options):
+    hidden_sizes: Widths = (64, 64)
+    """Widths of the actor's hidden layers, and of the critic's unless it is given its own."""
+    activation: Activation = "tanh"
+    """The actor's activation, and the critic's unless it is given its own."""
+    weight_init: Initialisation = "orthogonal"
+    """How the actor's weights are first drawn, and the critic's unless it is given its own."""
+    critic_hidden_sizes: Widths | None = None
+    """Widths of the critic's hidden layers."""
+    critic_activation: Activation | None = None
+    """The critic's activation."""
+    critic_weight_init: Initialisation | None = None
+    """How the critic's weights are first drawn."""
+    standardize_obs: bool = True
+    """Standardise observations by their running mean and standard deviation."""
+
+    def actor_network(self, inputs: int, outputs: int, members: int | None = None) -> MLP:
+        # A small last layer starts the policy in the middle of the action space, whatever the observation.
+        sizes = (inputs, *self.hidden_sizes, outputs)
+        return MLP(sizes, self.activation, self.weight_init, output_gain=0.01, members=members)
+
+    def critic_network(self, inputs: int, members: int, hidden: tuple[int, ...] | None = None) -> MLP:
+        choices = (hidden, self.critic_hidden_sizes, self.hidden_sizes)
+        sizes = (inputs, *next(choice for choice in choices if choice is not None), 1)
+        activation = self.critic_activation or self.activation
+        return MLP(sizes, activation, self.critic_weight_init or self.weight_init, members=members)
+
+
+class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
+    gamma: Fraction = 0.99
+    """The discount of the reward."""
+    gamma_c: Fraction = 0.99
+    """The discount of the costs in their critics. The limit is on the undiscounted cost all the same."""
+    pi_lr: Positive = 3e-4
+    """The actor's learning rate."""
+    vf_lr: Positive = 1e-3
+    """The critic's learning rate."""
+    lr_decay: Fraction = 1.0
+    """The share of the learning rates that is lost, linearly, by the end of the run. 0 keeps them constant."""
+
+    cost_options: ClassVar[tuple[str, ...]] = ("gamma_c",)
+    """Options that matter only when costs are learned."""
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        config = super().parse(values)
+        if config.epochs and "total_steps" in values:
+            raise UsageError("Give --total-steps or --epochs, not both.")
+        if config.eval_freq and not config.eval_episodes:
+            raise UsageError("--eval-freq needs --eval-episodes above 0.")
+        if config.num_envs > MOST_ENVS:
+            raise UsageError(f"--num-envs {config.num_envs} is above the limit of {MOST_ENVS}.")
+        return config
+
+    def resolved(self, spec: TaskSpec, ranks: int) -> Self:
+        """This config with all that depends on the task and the job filled in. Resolving twice is harmless."""
+        num_envs, needed = self.num_envs, self.acting_ranks(ranks)
+        if "num_envs" not in self.model_fields_set:
+            num_envs = max(num_envs, needed)
+        if num_envs < needed:
+            raise UsageError(
+                f"--num-envs {num_envs} is fewer than the {needed} ranks that step environments; raise it or "
+                "start fewer ranks."
+            )
+        cost_limit = self.cost_limit or spec.cost_limit
+        if cost_limit:
+            require_one_per_cost("--cost-limit", cost_limit, spec.num_costs)
+        unit = num_envs * self.steps_at_a_time()
+        steps_per_epoch = math.ceil(self.steps_per_epoch / unit) * unit
+        return self.model_copy(
+            update={
+                "num_envs": num_envs,
+                "steps_per_epoch": steps_per_epoch,
+                "total_steps": self.epochs * steps_per_epoch if self.epochs else self.total_steps,
+                "epochs": None,
+                "cost_limit": cost_limit,
+            }
+        )
+
+    def acting_ranks(self, ranks: int) -> int:
+        """How many of a job's ranks step environments."""
+        return ranks
+
+    def steps_at_a_time(self) -> int:
+        """An epoch holds a whole multiple of this many steps of each environment."""
+        return 1
+
+    @property
+    def num_epochs(self) -> int:
+        return math.ceil(self.total_steps / self.steps_per_epoch)

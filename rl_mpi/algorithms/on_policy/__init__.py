@@ -1,0 +1,1 @@
+"""Algorithms that learn from one fresh rollout an epoch."""

@@ -1,0 +1,29 @@
+"""Proximal policy optimisation."""
+
+from torch import Tensor
+
+from rl_mpi.algorithms.on_policy.family import Batch
+from rl_mpi.algorithms.on_policy.iwpg import IWPG, IWPGConfig
+from rl_mpi.ops.distributions import Distribution
+from rl_mpi.ops.losses import clipped_surrogate
+from rl_mpi.options import Count, NonNegative, Positive
+
+
+class PPOConfig(IWPGConfig):
+    steps_per_epoch: Count = 4096
+    train_pi_iterations: Count = 10
+    pi_mini_batches: Count = 8
+    num_mini_batches: Count = 8
+    target_kl: NonNegative | None = 0.02
+    pi_lr: Positive = 6e-4
+    clip_ratio: Positive = 0.2
+    """How far the probability ratio may leave 1 before it stops earning reward."""
+
+
+class PPO(IWPG):
+    """IWPG in minibatches, on the clipped surrogate (Schulman et al., 2017, eq. 7)."""
+
+    config: PPOConfig
+
+    def policy_loss(self, policy: Distribution, batch: Batch) -> Tensor:
+        return clipped_surrogate(batch.ratio(policy), batch.advantage, clip=self.config.clip_ratio).mean()

@@ -1,0 +1,54 @@
+"""From an algorithm's name to its class and config."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from rl_mpi.algorithms.base import PolicyGradientAlgorithm
+from rl_mpi.algorithms.config import AlgorithmConfig
+from rl_mpi.algorithms.on_policy.iwpg import IWPG, IWPGConfig
+from rl_mpi.algorithms.on_policy.ppo import PPO, PPOConfig
+from rl_mpi.constraints import DualAscentConfig, PenaltyConfig, PIDConfig
+from rl_mpi.errors import UsageError, suggestion
+from rl_mpi.options import Options, flag
+
+
+@dataclass(frozen=True)
+class Entry:
+    algorithm: type[PolicyGradientAlgorithm]
+    parts: tuple[type[Options], ...]
+    """The classes that the config is mixed from: a variant's options, then the algorithm's."""
+
+    @cached_property
+    def config(self) -> type[AlgorithmConfig]:
+        return type(self.parts[-1].__name__, self.parts, {"__module__": __name__})
+
+
+def _with_multipliers(name: str, algorithm: type[PolicyGradientAlgorithm], config: type[AlgorithmConfig]) -> dict[str, Entry]:
+    variants = {"": PenaltyConfig, "-lag": DualAscentConfig, "-pid": PIDConfig}
+    return {name + suffix: Entry(algorithm, (variant, config)) for suffix, variant in variants.items()}
+
+
+ALGORITHMS = {
+    **_with_multipliers("iwpg", IWPG, IWPGConfig),
+    **_with_multipliers("ppo", PPO, PPOConfig),
+}
+
+
+def lookup(name: object) -> Entry:
+    if name is None:
+        raise UsageError(f"--alg is required. The algorithms are {', '.join(ALGORITHMS)}.")
+    if not isinstance(name, str) or name not in ALGORITHMS:
+        nearest = suggestion(str(name), ALGORITHMS)
+        raise UsageError(f"Unknown algorithm {name}.{nearest} The algorithms are {', '.join(ALGORITHMS)}.")
+    return ALGORITHMS[name]
+
+
+def parse_config(options: Mapping[str, Any]) -> AlgorithmConfig:
+    """The config of the algorithm that `options["alg"]` names."""
+    config = lookup(options.get("alg")).config
+    for name in (name for name in options if name not in config.model_fields):
+        if owners := [alg for alg, entry in ALGORITHMS.items() if name in entry.config.model_fields]:
+            raise UsageError(f"{flag(name)} does not apply to {options['alg']}, only to {', '.join(owners)}.")
+    return config.parse(options)

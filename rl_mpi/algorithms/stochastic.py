@@ -1,0 +1,82 @@
+"""What the algorithms with a stochastic actor and state-value critics have in common."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl_mpi.algorithms.base import Metrics
+from rl_mpi.algorithms.config import AlgorithmConfig
+from rl_mpi.constraints import Multiplier
+from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.errors import UsageError
+from rl_mpi.mpi_tools import Group, pooled_moments
+from rl_mpi.networks.actors import CategoricalActor, GaussianActor, StochasticActor
+from rl_mpi.options import Fraction, NonNegative, Positive
+
+
+class StochasticConfig(AlgorithmConfig):
+    lam: Fraction = 0.95
+    """The trace decay of the reward's advantages."""
+    lam_c: Fraction = 0.95
+    """The trace decay of the costs' advantages."""
+    scale_rewards: bool = True
+    """Divide the reward, and each cost, by the running standard deviation of its discounted return."""
+    standardize_advantages: bool = True
+    """Bring advantages to mean 0 and standard deviation 1 over all ranks."""
+    entropy_coef: NonNegative | None = 0.0
+    """The weight of the entropy bonus."""
+    init_std: Positive = 0.6
+    """A Gaussian policy's first standard deviation, where the action bounds are -1 and 1."""
+    final_std: Positive | None = None
+    """Anneal the standard deviation linearly to this value, instead of learning it."""
+    min_std: NonNegative = 0.05
+    """The floor of a learned standard deviation."""
+
+    cost_options = (*AlgorithmConfig.cost_options, "lam_c")
+
+    def make_actor(self, spec: TaskSpec) -> StochasticActor:
+        body = self.actor_network(spec.observation_size, spec.actions.size)
+        if spec.actions.discrete:
+            self.refuse_changed("init_std", "final_std", "min_std", because="with discrete actions")
+            return CategoricalActor(spec.observation_size, body)
+        learned = self.final_std is None
+        if not learned:
+            self.refuse_changed("min_std", "entropy_coef", because="when --final-std sets the noise")
+        elif self.init_std < self.min_std:
+            raise UsageError(f"--init-std {self.init_std} is below --min-std {self.min_std}; lower that too.")
+        return GaussianActor(spec.observation_size, body, spec.actions.size, std=self.init_std, learned=learned)
+
+    def schedule_noise(self, actor: Any, progress: float) -> Metrics:
+        """Anneals a Gaussian actor's standard deviation, or holds a learned one above its floor."""
+        if not isinstance(actor, GaussianActor):
+            return {}
+        if self.final_std is None:
+            actor.bound_std(self.min_std)
+        else:
+            std = self.init_std + (self.final_std - self.init_std) * progress
+            actor.bound_std(std, std)
+        return {"Std": actor.log_std.exp().mean().item()}
+
+
+def standardise(values: Tensor, group: Group) -> Tensor:
+    """[row, column] with mean 0 and standard deviation 1 in each column, over the rows of all ranks."""
+    _, mean, variance = pooled_moments(values.numpy(), group)
+    return torch.from_numpy(((values.numpy() - mean) / (np.sqrt(variance) + 1e-8)).astype(np.float32))
+
+
+def blend_advantages(
+    advantages: Tensor, scale: Tensor, multiplier: Multiplier | None, group: Group, *, standardised: bool
+) -> Tensor:
+    """The advantage of the Lagrangian, [row], from that of each signal in units of `scale`, [row, signal].
+
+    An adaptive multiplier weighs signals that were standardised one by one. In their own units, the weight
+    that balances them would differ by orders of magnitude between tasks, and drift within a run. A fixed
+    penalty keeps its plain meaning, reward - penalty x cost.
+    """
+    weights = torch.tensor([1.0, *(-multiplier.value if multiplier else ())], dtype=torch.float32)
+    if multiplier and multiplier.adaptive:
+        return (standardise(advantages, group) if standardised else advantages) @ (weights / weights.abs().sum())
+    blended = advantages @ (weights * scale / scale[0])[:, None]
+    return (standardise(blended, group) if standardised else blended)[:, 0]

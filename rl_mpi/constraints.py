@@ -1,0 +1,146 @@
+"""Multipliers: how much each cost counts against the reward, and how that moves with the measured cost."""
+
+import logging
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from rl_mpi.errors import UsageError
+from rl_mpi.options import NonNegative, Options, PerCost, Positive, ProperFraction
+from rl_mpi.state import SavedAttributes
+
+log = logging.getLogger(__name__)
+
+
+class Multiplier(SavedAttributes):
+    """One weight for each cost. This one is fixed: the objective is reward - value . cost."""
+
+    saved: ClassVar[tuple[str, ...]] = ("value",)
+    adaptive = False
+    """An adaptive multiplier finds its own level, so an algorithm may rescale the costs that it weighs."""
+
+    def __init__(self, value: Sequence[float]) -> None:
+        self.value = np.array(value, dtype=np.float64)
+
+    def update(self, cost: np.ndarray) -> None:
+        """Takes in the mean undiscounted episode cost of the current policy."""
+
+
+class PID(Multiplier):
+    """value = kp e + ki sum(e) + kd max(0, rise in e), within [0, cap] (Stooke et al., 2020).
+
+    e is the excess over the target as a share of the limit, cut off at +-1, so that one set of gains serves
+    costs of any scale. With `ki` alone this is dual ascent.
+    """
+
+    saved = ("value", "integral", "error")
+    adaptive = True
+
+    def __init__(
+        self,
+        limit: Sequence[float],
+        *,
+        margin: float,
+        initial: float,
+        cap: float,
+        ki: float,
+        kp: float = 0,
+        kd: float = 0,
+    ) -> None:
+        super().__init__([initial] * len(limit))
+        self._limit = np.array(limit, dtype=np.float64)
+        self._target = (1 - margin) * self._limit
+        self._cap, self._kp, self._ki, self._kd = cap, kp, ki, kd
+        self.integral = self.value.copy()
+        self.error = np.ones_like(self.value)  # The largest error, so that the first one is no rise.
+
+    def update(self, cost: np.ndarray) -> None:
+        excess = cost - self._target
+        error = np.divide(excess, self._limit, out=np.sign(excess), where=self._limit > 0).clip(-1, 1)
+        push = self._kp * error + self._kd * np.maximum(error - self.error, 0)
+        # Anti-windup: the sum grows only until the output reaches the cap, and never falls below 0.
+        ceiling = np.clip(self._cap - push, self.integral, self._cap)
+        self.integral = np.clip(self.integral + self._ki * error, 0, ceiling)
+        value = np.clip(self.integral + push, 0, self._cap)
+        for signal in np.flatnonzero(np.isclose(value, self._cap) & ~np.isclose(self.value, self._cap)):
+            log.warning(
+                "The multiplier of cost %d has reached --lagrange-max %g with the cost at %g: the limit %g may "
+                "be out of reach.",
+                *(signal, self._cap, cost[signal], self._limit[signal]),
+            )
+        self.value, self.error = value, error
+
+
+class MultiplierConfig(Options):
+    """Mixed into an algorithm's config to make a variant of it."""
+
+    def multiplier(self, num_costs: int, limit: tuple[float, ...] | None) -> Multiplier | None:
+        raise NotImplementedError
+
+
+class PenaltyConfig(MultiplierConfig):
+    cost_penalty: PerCost | None = None
+    """Maximise reward - penalty x cost, with one fixed penalty for each cost. 0 is off."""
+
+    def multiplier(self, num_costs: int, limit: tuple[float, ...] | None) -> Multiplier | None:
+        if not self.cost_penalty or not any(self.cost_penalty):
+            return None
+        require_one_per_cost("--cost-penalty", self.cost_penalty, num_costs)
+        return Multiplier(self.cost_penalty)
+
+
+class AdaptiveConfig(MultiplierConfig):
+    cost_margin: ProperFraction = 0.0
+    """Aim this share below the cost limit: 0.2 aims at 20 when the limit is 25."""
+    lagrange_init: NonNegative = 0.0
+    """The multiplier's first value."""
+    lagrange_max: Positive = 10.0
+    """The multiplier's cap. Reaching it draws a warning."""
+
+    def _controller(self, num_costs: int, limit: tuple[float, ...] | None, **gains: float) -> PID:
+        if self.lagrange_init > self.lagrange_max:
+            raise UsageError(f"--lagrange-init {self.lagrange_init} is above --lagrange-max {self.lagrange_max}.")
+        limit = require_limit(num_costs, limit)
+        return PID(limit, margin=self.cost_margin, initial=self.lagrange_init, cap=self.lagrange_max, **gains)
+
+
+class DualAscentConfig(AdaptiveConfig):
+    lagrange_lr: Positive = 0.03
+    """The multiplier's step in an epoch whose cost is twice the limit or more."""
+
+    def multiplier(self, num_costs: int, limit: tuple[float, ...] | None) -> Multiplier:
+        return self._controller(num_costs, limit, ki=self.lagrange_lr)
+
+
+class PIDConfig(AdaptiveConfig):
+    pid_kp: NonNegative = 0.25
+    """Gain on the excess cost, taken as a share of the limit."""
+    pid_ki: NonNegative = 0.03
+    """Gain on the excess summed over epochs."""
+    pid_kd: NonNegative = 0.05
+    """Gain on a rise of the excess since the last epoch."""
+
+    def multiplier(self, num_costs: int, limit: tuple[float, ...] | None) -> Multiplier:
+        return self._controller(num_costs, limit, kp=self.pid_kp, ki=self.pid_ki, kd=self.pid_kd)
+
+
+def require_one_per_cost(option: str, values: Sequence[float], num_costs: int) -> None:
+    _require_costs(num_costs, option)
+    if len(values) != num_costs:
+        raise UsageError(f"{option} needs one number for each cost: the task has {num_costs}, not {len(values)}.")
+
+
+def require_limit(num_costs: int, limit: tuple[float, ...] | None) -> tuple[float, ...]:
+    _require_costs(num_costs, "A constrained algorithm")
+    if limit is None:
+        raise UsageError("A constrained algorithm needs --cost-limit, and this task declares none.")
+    return limit
+
+
+def _require_costs(num_costs: int, who: str) -> None:
+    if num_costs == 0:
+        raise UsageError(
+            f'{who} needs a cost, and this task reports none. Cost is read from info["cost"], or from the '
+            "third of six values that step() returns; report it on every step, also when it is 0."
+        )

@@ -1,0 +1,1 @@
+"""Adapters from environments to one batched interface, and the built-in tasks."""

@@ -1,0 +1,139 @@
+"""The one interface through which rl_mpi sees any environment."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from rl_mpi.envs.spaces import ActionCodec, describe, rebuild
+from rl_mpi.state import State
+
+
+class Step(NamedTuple):
+    """The outcome of one step, one row for each environment that took it."""
+
+    observation: np.ndarray
+    """[env, feature]. At an episode's end, its true last observation."""
+    reward: np.ndarray
+    """[env, agent]."""
+    cost: np.ndarray
+    """[env, cost]."""
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+class Simulators(ABC):
+    """Copies of one environment, addressed by row. None resets by itself."""
+
+    @abstractmethod
+    def reset(self, row: int, seed: int) -> np.ndarray:
+        """Starts an episode in one copy, and returns its flat observation."""
+
+    @abstractmethod
+    def step(self, rows: np.ndarray, actions: np.ndarray) -> Step:
+        """Steps the copies in `rows`, with actions that are already in the environment's own space."""
+
+    def close(self) -> None:  # noqa: B027 - most simulators hold nothing to release.
+        pass
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    """What networks need to know of a task. A checkpoint holds it, so a policy loads without the task."""
+
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    num_costs: int
+    cost_limit: tuple[float, ...] | None
+    """The limit that the task itself declares."""
+    max_ep_len: int | None
+
+    @property
+    def observation_size(self) -> int:
+        return spaces.flatdim(self.observation_space)
+
+    @property
+    def num_rewards(self) -> int:
+        return 1
+
+    @cached_property
+    def actions(self) -> ActionCodec:
+        return ActionCodec(self.action_space)
+
+    def describe(self) -> State:
+        return {
+            "observation_space": describe(self.observation_space),
+            "action_space": describe(self.action_space),
+            "num_costs": self.num_costs,
+            "cost_limit": self.cost_limit,
+            "max_ep_len": self.max_ep_len,
+        }
+
+    @classmethod
+    def rebuild(cls, state: Mapping[str, Any]) -> Self:
+        rebuilt = {name: rebuild(state[name]) for name in ("observation_space", "action_space")}
+        return cls(**{**state, **rebuilt})
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    spec: TaskSpec
+    simulators: Callable[[int], Simulators]
+
+
+class EnvBatch:
+    """Simulators as networks see them: flat actions in, float32 observations out, under the time limit.
+
+    It keeps each row's running episode totals, and refuses numbers that are not finite.
+    """
+
+    def __init__(self, task: Task, size: int) -> None:
+        self.task = task
+        self.rows = np.arange(size)
+        self.observation = np.zeros((size, task.spec.observation_size), dtype=np.float32)
+        self.seeds = np.zeros(size, dtype=np.int64)
+        self.returns = np.zeros((size, task.spec.num_rewards))
+        self.costs = np.zeros((size, task.spec.num_costs))
+        self.lengths = np.zeros(size, dtype=np.int64)
+        self._simulators = task.simulators(size)
+
+    def reset(self, row: int, seed: int) -> None:
+        self.seeds[row] = seed
+        self.returns[row] = self.costs[row] = self.lengths[row] = 0
+        self.observation[row] = self._simulators.reset(row, seed)
+        self._require_finite("observation", self.observation[row : row + 1], self.rows[row : row + 1])
+
+    def step(self, actions: np.ndarray, rows: np.ndarray | None = None) -> Step:
+        """Steps `rows`, or all of them."""
+        index: Any = slice(None) if rows is None else rows  # A slice is several times faster to index with.
+        rows, spec = self.rows[index], self.task.spec
+        step = self._simulators.step(rows, spec.actions.decode(actions))
+        observation = step.observation.astype(np.float32)
+        self.observation[index] = observation
+        self.returns[index] += step.reward
+        self.costs[index] += step.cost
+        self.lengths[index] += 1
+        self._require_finite("observation", observation, rows)
+        self._require_finite("reward", step.reward, rows)
+        self._require_finite("cost", step.cost, rows)
+        truncated = step.truncated
+        if spec.max_ep_len:
+            truncated = truncated | (self.lengths[index] >= spec.max_ep_len)
+        return Step(observation, step.reward, step.cost, step.terminated, truncated)
+
+    def close(self) -> None:
+        self._simulators.close()
+
+    def _require_finite(self, what: str, values: np.ndarray, rows: np.ndarray) -> None:
+        finite = np.isfinite(values)
+        if not finite.all():
+            row = rows[finite.all(axis=1).argmin()]
+            raise FloatingPointError(
+                f"{self.task.name} gave a NaN or infinite {what} at step {self.lengths[row]} of the episode "
+                f"with seed {self.seeds[row]}."
+            )

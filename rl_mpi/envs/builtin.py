@@ -1,0 +1,63 @@
+"""The built-in tasks: batched simulators for rl_mpi, and ordinary environments for other libraries."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rl_mpi.envs.batch import Simulators, TaskSpec
+
+ROBOTS = ("Hopper", "HalfCheetah", "Swimmer", "Walker2d", "Ant", "Humanoid")
+
+# Id -> (class, its first argument, steps an episode). Named rather than imported, since MuJoCo is optional.
+TASKS = {
+    f"Safety{robot}Velocity-v1": ("rl_mpi.envs.velocity:VelocitySimulators", robot, 1000) for robot in ROBOTS
+}
+
+
+class BuiltinSimulators(Simulators):
+    spec: TaskSpec
+
+    @abstractmethod
+    def start(self, row: int, rng: np.random.Generator) -> np.ndarray:
+        """`reset`, drawing from a generator."""
+
+    def reset(self, row: int, seed: int) -> np.ndarray:
+        return self.start(row, np.random.default_rng(seed))  # The stream of Gymnasium's `reset(seed=seed)`.
+
+
+def builtin_simulators(task_id: str, **kwargs: Any) -> Callable[[int], BuiltinSimulators]:
+    path, variant, _ = TASKS[task_id]
+    return partial(resolve_name(path), variant, **kwargs)
+
+
+class BuiltinEnv(gymnasium.Env):
+    """One copy of a built-in task, with its cost in `info["cost"]`."""
+
+    def __init__(self, task_id: str, render_mode: None = None, **kwargs: Any) -> None:
+        self.task_id = task_id
+        self.simulators = builtin_simulators(task_id, **kwargs)(1)
+        spec = self.simulators.spec
+        self.observation_space, self.action_space = spec.observation_space, spec.action_space
+        self.cost_limit = spec.cost_limit
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        return self.simulators.start(0, self.np_random), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        step = self.simulators.step(np.zeros(1, dtype=int), np.asarray(action)[None])
+        cost = step.cost.item() if step.cost.size == 1 else step.cost[0]
+        ended = bool(step.terminated[0]), bool(step.truncated[0])
+        return step.observation[0], step.reward.item(), *ended, {"cost": cost}
+
+
+def register_tasks() -> None:
+    for task_id, (_, _, steps) in TASKS.items():
+        if task_id not in gymnasium.registry:
+            entry_point = f"{__name__}:BuiltinEnv"
+            gymnasium.register(task_id, entry_point, max_episode_steps=steps, kwargs={"task_id": task_id})

@@ -1,0 +1,74 @@
+"""From what the user gave as `--env` to a task."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import gymnasium
+
+from rl_mpi.envs.batch import Task
+from rl_mpi.envs.builtin import BuiltinEnv, builtin_simulators
+from rl_mpi.envs.gymnasium_adapter import gymnasium_task
+from rl_mpi.errors import UsageError, suggestion
+
+EnvFactory = Callable[..., Any]
+
+
+def factory_name(factory: EnvFactory) -> str:
+    """`module:NAME` if another process could import the factory by that, and otherwise `<NAME>`."""
+    module, name = getattr(factory, "__module__", ""), getattr(factory, "__name__", "factory")
+    importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is factory
+    return f"{module}:{name}" if importable else f"<{name.strip('<>')}>"
+
+
+def load_task(
+    name: str, kwargs: Mapping[str, Any], max_ep_len: int | None = None, factory: EnvFactory | None = None
+) -> Task:
+    """The task called `name`, or made by `factory`, with episodes of at most `max_ep_len` steps."""
+    make, registered_limit = (factory, None) if factory else _find(name)
+    make = partial(make, **kwargs)
+    try:
+        probe = make()
+    except (gymnasium.error.Error, ImportError) as error:
+        raise UsageError(f"Cannot make {name}: {error}") from error
+    except (TypeError, ValueError) as error:
+        if not kwargs:
+            raise
+        raise UsageError(f"Cannot make {name} with --env-kwargs {dict(kwargs)}: {error}") from error
+    if not isinstance(probe, gymnasium.Env):
+        raise UsageError(f"{name} gave a {type(probe).__name__}, which is not a gymnasium.Env.")
+
+    own_limit = kwargs.get("max_episode_steps", registered_limit) if registered_limit else None
+    limits = (max_ep_len, own_limit, probe.spec and probe.spec.max_episode_steps)
+    limit = min((steps for steps in limits if steps and steps > 0), default=None)
+    if registered_limit and isinstance(env := probe.unwrapped, BuiltinEnv):
+        options = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
+        simulators = builtin_simulators(env.task_id, **options)
+        return Task(name, replace(env.simulators.spec, max_ep_len=limit), simulators)
+    return gymnasium_task(name, probe, make, limit)
+
+
+def _find(name: str) -> tuple[EnvFactory, int | None]:
+    """What makes the environment, and the time limit that it is registered with."""
+    if name.startswith("<"):
+        raise UsageError(
+            f"This run was made with the factory {name}, which cannot be imported by name. Pass it again: "
+            "rl_mpi.Run(directory, env=factory), or --env module:NAME."
+        )
+    module_name, _, env_id = name.rpartition(":")
+    if module_name:
+        try:
+            module = import_module(module_name)
+        except (ImportError, TypeError) as error:
+            raise UsageError(f"--env {name}: cannot import {module_name} ({error}).") from error
+        if callable(found := getattr(module, env_id, None)):
+            return found, None
+    if env_id not in gymnasium.registry:
+        nearest = suggestion(env_id, gymnasium.registry)
+        raise UsageError(f"Unknown task {name}: --env takes a registered id, or module:NAME.{nearest}")
+    # Gymnasium's checker and time limit are slow, and refuse the six values of a safe environment's step.
+    make = partial(gymnasium.make, env_id, max_episode_steps=-1, disable_env_checker=True)
+    return make, gymnasium.registry[env_id].max_episode_steps

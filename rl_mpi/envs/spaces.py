@@ -1,0 +1,74 @@
+"""Between an environment's spaces and the flat float32 rows that networks work on."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from rl_mpi.errors import UsageError
+from rl_mpi.state import State
+
+
+class ActionCodec:
+    """Turns rows of network actions into actions of `space`.
+
+    A Discrete action is the row's largest entry. For a Box, -1 and 1 stand for the bounds and anything beyond
+    is clipped; a dimension that lacks a bound is not scaled.
+    """
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.discrete = isinstance(space, spaces.Discrete)
+        if not self.discrete and not (isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)):
+            raise UsageError(f"The action space {space} is not supported; use Discrete or a Box of floats.")
+        self.space: Any = space
+        self.size = spaces.flatdim(space)
+        self.bounded = True
+        if isinstance(space, spaces.Box):
+            # Bounds near the largest float32 are a common way to write "unbounded".
+            scaled = (space.low > -1e30) & (space.high < 1e30)
+            low, high = np.where(scaled, space.low, -1), np.where(scaled, space.high, 1)
+            self.bounded = bool(scaled.all())
+            self._centre, self._radius = (high + low) / 2, (high - low) / 2
+
+    def decode(self, rows: np.ndarray) -> np.ndarray:
+        if self.discrete:
+            return rows.argmax(-1) + self.space.start
+        actions = self._centre + self._radius * rows.reshape(len(rows), *self.space.shape)
+        return np.minimum(np.maximum(actions.astype(self.space.dtype), self.space.low), self.space.high)
+
+
+def describe(space: spaces.Space) -> State:
+    """A space as plain data, so that a checkpoint can hold it without pickling. Refuses what has no fixed size."""
+    match space:
+        case spaces.Box():
+            bounds = {"low": torch.tensor(space.low), "high": torch.tensor(space.high)}
+            return {"kind": "Box", "dtype": str(space.dtype), **bounds}
+        case spaces.Discrete():
+            return {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
+        case spaces.MultiDiscrete():
+            return {"kind": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        case spaces.MultiBinary():
+            return {"kind": "MultiBinary", "n": list(space.shape)}
+        case spaces.Tuple():
+            return {"kind": "Tuple", "parts": [describe(part) for part in space.spaces]}
+        case spaces.Dict():
+            return {"kind": "Dict", "parts": {key: describe(part) for key, part in space.spaces.items()}}
+    raise UsageError(
+        f"The space {space} is not supported; observations may be Box, Discrete, MultiDiscrete or MultiBinary, "
+        "or a Dict or Tuple of those."
+    )
+
+
+def rebuild(description: Mapping[str, Any]) -> spaces.Space:
+    """The inverse of `describe`."""
+    arguments = dict(description)
+    match kind := arguments.pop("kind"):
+        case "Box":
+            return spaces.Box(arguments["low"].numpy(), arguments["high"].numpy(), dtype=arguments["dtype"])
+        case "Tuple":
+            return spaces.Tuple(map(rebuild, arguments["parts"]))
+        case "Dict":  # From pairs, because Gymnasium would sort the keys of a dict.
+            return spaces.Dict([(key, rebuild(part)) for key, part in arguments["parts"].items()])
+    return getattr(spaces, kind)(**arguments)

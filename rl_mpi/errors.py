@@ -1,0 +1,15 @@
+"""The errors that rl_mpi raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(ValueError):
+    """Bad input. The commands print the message alone and exit with status 2."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to a mistyped one, or nothing."""
+    spelling = {candidate.lower(): candidate for candidate in known}
+    nearest = get_close_matches(name.lower(), spelling, n=1)
+    return f" Did you mean {spelling[nearest[0]]}?" if nearest else ""

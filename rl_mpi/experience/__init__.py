@@ -1,0 +1,1 @@
+"""Gathering experience from environments, and keeping it."""

@@ -1,0 +1,84 @@
+"""Finished episodes, and the record of them that all ranks share."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from rl_mpi.envs.batch import EnvBatch, TaskSpec
+from rl_mpi.mpi_tools import Group
+from rl_mpi.state import SavedAttributes
+
+RECENT = 100
+"""How many episodes are remembered."""
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """One row an episode: its return for each agent, its undiscounted sum of each cost, and its length."""
+
+    table: np.ndarray
+    spec: TaskSpec
+
+    @classmethod
+    def none(cls, spec: TaskSpec) -> Self:
+        return cls(np.empty((0, spec.num_rewards + spec.num_costs + 1)), spec)
+
+    @classmethod
+    def running_in(cls, envs: EnvBatch) -> Self:
+        return cls(np.column_stack([envs.returns, envs.costs, envs.lengths]), envs.task.spec)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def returns(self) -> np.ndarray:
+        return self.table[:, : self.spec.num_rewards]
+
+    @property
+    def costs(self) -> np.ndarray:
+        return self.table[:, self.spec.num_rewards : -1]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.table[:, -1].astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What one rank's environments did since it last reported."""
+
+    steps: int
+    cost: np.ndarray
+    finished: np.ndarray
+    """Rows of `Episodes.table`."""
+    finished_at: np.ndarray
+    """The step of its environment at which each of them ended."""
+
+
+class History(SavedAttributes):
+    """Steps, cost and episodes of the training so far, the same on every rank."""
+
+    saved = ("steps", "cumulative_cost", "table", "new")
+
+    def __init__(self, spec: TaskSpec) -> None:
+        self._spec = spec
+        self.steps = 0
+        self.cumulative_cost = np.zeros(spec.num_costs)
+        self.table = Episodes.none(spec).table
+        self.new = 0
+        """How many episodes the last `add` brought."""
+
+    def add(self, tallies: list[Tally], group: Group) -> None:
+        """Collective. Episodes are put in the order they ended, which does not depend on the rank count."""
+        tallies = [tally for own in group.all_gather(tallies) for tally in own]
+        self.steps += sum(tally.steps for tally in tallies)
+        self.cumulative_cost = self.cumulative_cost + sum(tally.cost for tally in tallies)
+        order = np.concatenate([tally.finished_at for tally in tallies]).argsort(kind="stable")
+        finished = np.concatenate([tally.finished for tally in tallies])[order]
+        self.new = len(finished)
+        self.table = np.concatenate([self.table[-RECENT:], finished])
+
+    def latest(self, at_least: int = 0) -> Episodes:
+        """The episodes of the last `add`, and as many earlier ones as it takes to make `at_least`."""
+        return Episodes(self.table[max(len(self.table) - max(self.new, at_least), 0) :], self._spec)

@@ -1,0 +1,19 @@
+"""Everything that crosses ranks. The only importer of mpi4py; it knows nothing of reinforcement learning."""
+
+from rl_mpi.mpi_tools.flat import FlatParameters
+from rl_mpi.mpi_tools.group import Group
+from rl_mpi.mpi_tools.job import abort_on_error, output_is_terminal, world
+from rl_mpi.mpi_tools.moments import RunningMoments, pooled_moments
+from rl_mpi.mpi_tools.replicas import ReplicaError, check_replicas
+
+__all__ = [
+    "FlatParameters",
+    "Group",
+    "ReplicaError",
+    "RunningMoments",
+    "abort_on_error",
+    "check_replicas",
+    "output_is_terminal",
+    "pooled_moments",
+    "world",
+]

@@ -1,0 +1,106 @@
+"""A set of ranks and the collectives over it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rl_mpi.errors import UsageError
+
+T = TypeVar("T")
+
+
+class Group:
+    """Ranks that compute together. `Group()` is this process alone, and needs no MPI.
+
+    Every method but `share` is collective: all ranks of the group must call it, in the same order.
+    """
+
+    def __init__(self, comm: Any = None) -> None:
+        self.rank: int = comm.Get_rank() if comm else 0
+        self.size: int = comm.Get_size() if comm else 1
+        self.comm: Any = None
+        if self.size > 1:
+            from mpi4py import MPI
+            from mpi4py.util import pkl5
+
+            self._mpi = MPI
+            self.comm = pkl5.Intracomm(comm)  # Unlike a plain communicator, it carries objects over 2 GiB.
+
+    @property
+    def is_root(self) -> bool:
+        return self.rank == 0
+
+    def share(self, count: int, rank: int | None = None) -> range:
+        """The indices below `count` that are dealt to a rank (by default this one): a contiguous run."""
+        rank = self.rank if rank is None else rank
+        each, extra = divmod(count, self.size)
+        start = rank * each + min(rank, extra)
+        return range(start, start + each + (rank < extra))
+
+    def sum(self, values: ArrayLike) -> np.ndarray:
+        return self._reduce(values, "SUM")
+
+    def min(self, values: ArrayLike) -> np.ndarray:
+        return self._reduce(values, "MIN")
+
+    def max(self, values: ArrayLike) -> np.ndarray:
+        return self._reduce(values, "MAX")
+
+    def mean(self, values: ArrayLike, count: float = 1) -> np.ndarray:
+        """The mean of the ranks' values, each weighted by the `count` of samples behind it."""
+        local = np.asarray(values, dtype=np.float64)
+        total = self.sum(np.append(local * count if count else np.zeros_like(local), count))
+        return (total[:-1] / total[-1]).reshape(local.shape)
+
+    def sum_in_place(self, buffer: np.ndarray) -> None:
+        if self.comm:
+            self.comm.Allreduce(self._mpi.IN_PLACE, buffer)
+
+    def broadcast(self, value: T) -> T:
+        """The root's value."""
+        return self.comm.bcast(value) if self.comm else value
+
+    def broadcast_in_place(self, buffer: np.ndarray) -> None:
+        if self.comm:
+            self.comm.Bcast(buffer)
+
+    def all_gather(self, value: T) -> list[T]:
+        """Every rank's value, in rank order."""
+        return self.comm.allgather(value) if self.comm else [value]
+
+    def concatenate(self, rows: np.ndarray) -> np.ndarray:
+        """Every rank's rows, in rank order. Ranks may bring different numbers of them, or none."""
+        return np.concatenate(self.all_gather(rows))
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value on the root, and an empty list elsewhere."""
+        return (self.comm.gather(value) or []) if self.comm else [value]
+
+    def scatter(self, values: Sequence[T]) -> T:
+        """This rank's entry of the root's `values`."""
+        return self.comm.scatter(values if self.is_root else None) if self.comm else values[0]
+
+    def split(self, colour: int) -> "Group":
+        """The group of the ranks that pass the same `colour`, in their present order."""
+        return Group(self.comm.Split(colour, self.rank)) if self.comm else self
+
+    def on_root(self, work: Callable[[], T]) -> T:
+        """Calls `work` on the root alone. Every rank gets its result, or its `UsageError`."""
+        outcome: Any = None
+        if self.is_root:
+            try:
+                outcome = work()
+            except UsageError as error:
+                outcome = error
+        outcome = self.broadcast(outcome)
+        if isinstance(outcome, UsageError):
+            raise outcome
+        return outcome
+
+    def _reduce(self, values: ArrayLike, operation: str) -> np.ndarray:
+        result = np.array(values, dtype=np.float64, order="C")
+        if self.comm:
+            self.comm.Allreduce(self._mpi.IN_PLACE, result, op=getattr(self._mpi, operation))
+        return result

@@ -1,0 +1,37 @@
+"""Mean and variance of rows that are spread over ranks and arrive over time."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rl_mpi.mpi_tools.group import Group
+from rl_mpi.state import SavedAttributes
+
+
+def pooled_moments(rows: ArrayLike, group: Group) -> tuple[int, np.ndarray, np.ndarray]:
+    """Count, mean and variance, in float64, of all ranks' `rows` ([row, feature]) taken together."""
+    local = np.asarray(rows, dtype=np.float64)
+    total = group.sum(np.append(local.sum(axis=0), len(local)))
+    count = int(total[-1])
+    mean = total[:-1] / max(count, 1)
+    return count, mean, group.sum(np.square(local - mean).sum(axis=0)) / max(count, 1)
+
+
+class RunningMoments(SavedAttributes):
+    """Merges batches by the parallel formula of Chan, Golub and LeVeque (1979)."""
+
+    saved = ("count", "mean", "variance")
+
+    def __init__(self, features: int) -> None:
+        self.count = 0
+        self.mean = np.zeros(features)
+        self.variance = np.ones(features)
+
+    def update(self, rows: ArrayLike, group: Group) -> None:
+        count, mean, variance = pooled_moments(rows, group)
+        if count == 0:
+            return
+        self.count += count
+        new = count / self.count
+        shift = mean - self.mean
+        self.mean = self.mean + new * shift
+        self.variance = (1 - new) * self.variance + new * variance + new * (1 - new) * shift**2

@@ -1,0 +1,35 @@
+"""The check that every rank holds the same state, bit for bit."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from rl_mpi.mpi_tools.group import Group
+
+
+class ReplicaError(RuntimeError):
+    """State that should be the same on all ranks is not."""
+
+
+def check_replicas(state: Mapping[str, Any], group: Group) -> None:
+    """Raises on every rank, naming the entries of `state` in which a rank differs from the root."""
+    if group.size == 1:
+        return
+    own = dict(_digests(state, ""))
+    root = group.broadcast(own)
+    differing = sorted(name for name in own.keys() | root.keys() if own.get(name) != root.get(name))
+    for rank, names in enumerate(group.all_gather(differing)):
+        if names:
+            raise ReplicaError(f"Rank {rank} differs from rank 0 in {', '.join(names)}.")
+
+
+def _digests(value: Any, name: str) -> Iterator[tuple[str, bytes]]:
+    if isinstance(value, Mapping):
+        for key, entry in value.items():
+            yield from _digests(entry, f"{name}.{key}" if name else str(key))
+    else:
+        is_tensor = isinstance(value, torch.Tensor)
+        content = value.detach().numpy().tobytes() if is_tensor else repr(value).encode()
+        yield name, hashlib.sha256(content).digest()

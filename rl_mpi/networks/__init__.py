@@ -1,0 +1,1 @@
+"""Policies, critics, normalisers and the optimisers that train them."""

@@ -1,0 +1,61 @@
+"""Actors: all that it takes to turn an observation into an action, and so all that a saved policy is."""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from rl_mpi.networks.mlp import MLP
+from rl_mpi.networks.normalisers import ObservationNormaliser
+from rl_mpi.ops.distributions import Categorical, Distribution, Gaussian
+
+
+class Actor(nn.Module, ABC):
+    def __init__(self, observation_size: int) -> None:
+        super().__init__()
+        self.normaliser = ObservationNormaliser(observation_size)
+
+    @abstractmethod
+    def act(self, observation: Tensor, noise: Tensor | None) -> Tensor:
+        """Flat actions for rows of raw observations.
+
+        `noise` is standard normal and shaped like the actions. Without it, the action is deterministic.
+        """
+
+
+class StochasticActor(Actor):
+    def __init__(self, observation_size: int, body: MLP) -> None:
+        super().__init__(observation_size)
+        self.body = body
+
+    @abstractmethod
+    def forward(self, normalised: Tensor) -> Distribution: ...
+
+    def act(self, observation: Tensor, noise: Tensor | None) -> Tensor:
+        policy = self(self.normaliser(observation))
+        return policy.mode() if noise is None else policy.sample(noise)
+
+
+class CategoricalActor(StochasticActor):
+    def forward(self, normalised: Tensor) -> Categorical:
+        return Categorical(self.body(normalised))
+
+
+class GaussianActor(StochasticActor):
+    """The standard deviation does not depend on the state. It is learned, or set from outside."""
+
+    log_std: Tensor
+
+    def __init__(self, observation_size: int, body: MLP, action_size: int, *, std: float, learned: bool) -> None:
+        super().__init__(observation_size, body)
+        log_std = torch.full((action_size,), math.log(std))
+        self.log_std = nn.Parameter(log_std) if learned else nn.Buffer(log_std)
+
+    def forward(self, normalised: Tensor) -> Gaussian:
+        # A copy, so that a distribution kept as the old policy does not move with the optimiser.
+        return Gaussian(self.body(normalised), self.log_std.clone())
+
+    @torch.no_grad()
+    def bound_std(self, low: float, high: float = math.inf) -> None:
+        self.log_std.clamp_(math.log(low) if low else -math.inf, math.log(high))

@@ -1,0 +1,53 @@
+"""Running statistics that bring observations and signals to a scale that networks learn well at."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rl_mpi.mpi_tools import Group, RunningMoments
+from rl_mpi.state import State
+
+CLIP = 10.0
+"""Standard deviations. A feature that has hardly varied yet would otherwise swamp the rest when it does."""
+
+
+class ObservationNormaliser(nn.Module):
+    """(x - mean) / std over all observations so far. Until its first update it changes nothing."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.moments = RunningMoments(size)
+        self._refresh()
+
+    def forward(self, observation: Tensor) -> Tensor:
+        if self.moments.count == 0:
+            return observation
+        return (observation - self._mean).div_(self._std).clamp_(-CLIP, CLIP)
+
+    def update(self, observations: Tensor, group: Group) -> None:
+        self.moments.update(observations.flatten(end_dim=-2).numpy(), group)
+        self._refresh()
+
+    def get_extra_state(self) -> State:
+        return self.moments.state_dict()
+
+    def set_extra_state(self, state: Mapping[str, Any]) -> None:
+        self.moments.load_state_dict(state)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        self._mean = torch.tensor(self.moments.mean, dtype=torch.float32)
+        self._std = torch.tensor(np.sqrt(self.moments.variance + 1e-8), dtype=torch.float32)
+
+
+class ReturnScale(RunningMoments):
+    """The running standard deviation of each signal's discounted return."""
+
+    @property
+    def scale(self) -> Tensor:
+        # A return that never varies has no spread to divide by, so its size stands in, or 1 if it is zero.
+        spread = np.maximum(np.sqrt(self.variance), 0.1 * np.abs(self.mean))
+        return torch.tensor(np.where(spread > 0, spread, 1.0), dtype=torch.float32)

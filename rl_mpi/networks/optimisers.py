@@ -1,0 +1,98 @@
+"""Optimisers over one flat buffer.
+
+They follow torch.optim's formulas, and are tested against it. They do not call it, because its first use
+imports torch's compiler, which takes seconds, and its bookkeeping costs more than a step of this size.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from rl_mpi.mpi_tools import FlatParameters, Group
+from rl_mpi.options import NonNegative, Options, Positive, ProperFraction
+from rl_mpi.state import SavedAttributes
+
+
+class OptimiserConfig(Options):
+    optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
+    """The optimiser of every network."""
+    optimizer_momentum: ProperFraction = 0.9
+    """Adam's beta1, or the momentum of RMSprop and SGD."""
+    optimizer_square_decay: ProperFraction = 0.999
+    """How slowly the mean squared gradient forgets: Adam's beta2, or RMSprop's alpha."""
+    optimizer_eps: Positive = 1e-5
+    """Added to the root mean squared gradient in Adam and RMSprop."""
+    max_grad_norm: NonNegative | None = 0.5
+    """Scales a gradient down to this norm, after averaging over ranks. 0 is off."""
+    max_grad_value: NonNegative | None = None
+    """Clips each entry of a gradient to this size, after averaging over ranks. 0 is off."""
+
+
+class Optimiser(SavedAttributes, ABC):
+    """Keeps `parameters` equal on all ranks of `group`: the one place where gradients cross ranks."""
+
+    saved = ("steps", "velocity", "mean_square")
+
+    def __init__(self, parameters: Iterable[nn.Parameter], config: OptimiserConfig, group: Group) -> None:
+        self.flat = FlatParameters(parameters)
+        self.flat.broadcast(group)
+        self.config, self.group = config, group
+        self.steps = 0
+        self.velocity = torch.zeros_like(self.flat.values)
+        self.mean_square = torch.zeros_like(self.flat.values)
+
+    def minimise(self, loss: Tensor, *, count: float, lr: float) -> None:
+        """One step on `loss`, which is the mean over this rank's `count` samples."""
+        # Averaged before clipping, so the step does not depend on the rank count.
+        gradient = self.flat.mean_gradient(loss, count, self.group)
+        norm = torch.linalg.vector_norm(gradient).item()
+        if not math.isfinite(norm):
+            raise FloatingPointError(
+                f"The gradient of a loss ({loss.item():g} on this rank) is NaN or infinite. Try a lower "
+                "learning rate, or rewards and costs of a smaller scale."
+            )
+        if self.config.max_grad_norm and norm > self.config.max_grad_norm:
+            gradient *= self.config.max_grad_norm / norm
+        if self.config.max_grad_value:
+            gradient.clamp_(-self.config.max_grad_value, self.config.max_grad_value)
+        self.steps += 1
+        self._descend(gradient, lr)
+
+    @abstractmethod
+    def _descend(self, gradient: Tensor, lr: float) -> None: ...
+
+    def _root_mean_square(self, gradient: Tensor) -> Tensor:
+        # The floor keeps the averages of unused weights out of the subnormal range, which is 100x slower.
+        square = (gradient * gradient).clamp_(min=1e-30)
+        return self.mean_square.lerp_(square, 1 - self.config.optimizer_square_decay).sqrt()
+
+
+class SGD(Optimiser):
+    def _descend(self, gradient: Tensor, lr: float) -> None:
+        self.velocity.mul_(self.config.optimizer_momentum).add_(gradient)
+        self.flat.values.add_(self.velocity, alpha=-lr)
+
+
+class RMSprop(SGD):
+    def _descend(self, gradient: Tensor, lr: float) -> None:
+        super()._descend(gradient / self._root_mean_square(gradient).add_(self.config.optimizer_eps), lr)
+
+
+class Adam(Optimiser):
+    def _descend(self, gradient: Tensor, lr: float) -> None:
+        beta1, beta2 = self.config.optimizer_momentum, self.config.optimizer_square_decay
+        unbias = math.sqrt(1 - beta2**self.steps)
+        self.velocity.lerp_(gradient, 1 - beta1)
+        denominator = self._root_mean_square(gradient).add_(self.config.optimizer_eps * unbias)
+        self.flat.values.addcdiv_(self.velocity, denominator, value=-lr * unbias / (1 - beta1**self.steps))
+
+
+def make_optimiser(parameters: Iterable[nn.Parameter], config: OptimiserConfig, group: Group) -> Optimiser:
+    if config.optimizer == "sgd":
+        config.refuse_changed("optimizer_square_decay", "optimizer_eps", because="with --optimizer sgd")
+    kinds: dict[str, type[Optimiser]] = {"adam": Adam, "rmsprop": RMSprop, "sgd": SGD}
+    return kinds[config.optimizer](parameters, config, group)

@@ -1,0 +1,90 @@
+"""Action distributions, without the argument checks that make `torch.distributions` slow in a hot loop.
+
+Sampling takes standard normal noise as an argument, so that the caller decides how it is keyed.
+"""
+
+import math
+from typing import Protocol, Self
+
+import torch
+from torch import Tensor
+
+
+class Distribution(Protocol):
+    """One distribution for each row of a batch. Densities, entropies and divergences are one value a row."""
+
+    def mode(self) -> Tensor: ...
+
+    def sample(self, noise: Tensor) -> Tensor: ...
+
+    def log_prob(self, action: Tensor) -> Tensor: ...
+
+    def entropy(self) -> Tensor: ...
+
+    def kl(self, other: Self) -> Tensor:
+        """KL(self || other)."""
+
+    def __getitem__(self, rows: Tensor) -> Self: ...
+
+
+class Gaussian:
+    """Independent normal action dimensions. `log_std` is shared by all rows, or given for each."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean, self.log_std = mean, log_std
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return torch.addcmul(self.mean, self.log_std.exp(), noise)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        z = (action - self.mean) / self.log_std.exp()
+        constant = self.mean.shape[-1] * math.log(2 * math.pi) / 2
+        return -0.5 * (z * z).sum(-1) - (self.log_std.sum(-1) + constant)
+
+    def entropy(self) -> Tensor:
+        return (self.log_std + math.log(2 * math.pi * math.e) / 2).sum(-1).expand(self.mean.shape[:-1])
+
+    def kl(self, other: Self) -> Tensor:
+        log_ratio = self.log_std - other.log_std
+        z = (self.mean - other.mean) / other.log_std.exp()
+        return (0.5 * (z * z + torch.expm1(2 * log_ratio)) - log_ratio).sum(-1)
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return type(self)(self.mean[rows], self.log_std.expand_as(self.mean)[rows])
+
+
+class Categorical:
+    """One of n choices. Actions are one-hot rows, so that every kind of action is a float vector."""
+
+    def __init__(self, logits: Tensor) -> None:
+        self.log_probs = logits.log_softmax(-1)
+
+    def mode(self) -> Tensor:
+        return one_hot_argmax(self.log_probs)
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return one_hot_argmax(self.log_probs + gumbel(noise))
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return (self.log_probs * action).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return -(self.log_probs.exp() * self.log_probs).sum(-1)
+
+    def kl(self, other: Self) -> Tensor:
+        return (self.log_probs.exp() * (self.log_probs - other.log_probs)).sum(-1)
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return type(self)(self.log_probs[rows])
+
+
+def gumbel(normal: Tensor) -> Tensor:
+    """Turns standard normal noise into standard Gumbel noise, quantile for quantile."""
+    return -(-torch.special.log_ndtr(normal)).log()
+
+
+def one_hot_argmax(scores: Tensor) -> Tensor:
+    return torch.zeros_like(scores).scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)

@@ -1,0 +1,98 @@
+"""The base class of every config, and option types that accept values as people type them."""
+
+import json
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
+
+from rl_mpi.errors import UsageError, suggestion
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("a number is needed, not true or false")
+    return value
+
+
+def _whole_number(value: Any) -> Any:
+    """Reads `2e6` and `2_000_000` exactly."""
+    try:
+        number = Decimal(value) if isinstance(value, str) else None
+    except InvalidOperation:
+        return value
+    if number is not None and number.is_finite() and number.adjusted() < 20 and number == int(number):
+        return int(number)
+    return _number(value)
+
+
+def _several(value: Any) -> Any:
+    """Reads `64`, `64 64`, `64,64` and `[64, 64]`."""
+    if isinstance(value, str):
+        return value.strip("[]()").replace(",", " ").split()
+    return value if isinstance(value, list | tuple) else np.atleast_1d(value).tolist()
+
+
+def _json(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else json.loads(json.dumps(value))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"not valid JSON ({error})") from None
+
+
+Natural = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole_number)]
+Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_whole_number)]
+Real = Annotated[float, BeforeValidator(_number)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
+Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
+ProperFraction = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_number)]
+Width = Annotated[int, Field(ge=1, le=8192), BeforeValidator(_whole_number)]
+Widths = Annotated[tuple[Width, ...], BeforeValidator(_several)]
+PerCost = Annotated[tuple[NonNegative, ...], Field(min_length=1), BeforeValidator(_several)]
+JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_json)]
+
+
+class Options(BaseModel):
+    """Frozen, typed and validated. A field's docstring is its help text."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validates `values`, and says in a `UsageError` which option is wrong and why."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            raise UsageError(reason)
+        name = str(problem["loc"][0])
+        if problem["type"] == "missing":
+            raise UsageError(f"{flag(name)} is required.")
+        if problem["type"] == "extra_forbidden":
+            nearest = suggestion(flag(name), map(flag, cls.model_fields))
+            raise UsageError(f"Unknown option {flag(name)}.{nearest}")
+        raise UsageError(f"{flag(name)} {values[name]}: {reason[0].lower()}{reason[1:]}.")
+
+    @classmethod
+    def help_text(cls, name: str) -> str:
+        """A subclass that only changes a default keeps its parent's text."""
+        fields = (c.model_fields.get(name) for c in cls.__mro__ if issubclass(c, Options))
+        return next(" ".join(f.description.split()) for f in fields if f and f.description)
+
+    def refuse_changed(self, *names: str, because: str) -> None:
+        """Refuses options that would change nothing. Defaults pass, since `config.json` lists them all."""
+        for name in names:
+            field = type(self).model_fields.get(name)
+            if field and getattr(self, name) != field.default:
+                raise UsageError(f"{flag(name)} has no effect {because}.")
