@@ -1,5 +1,6 @@
 """The base of every algorithm."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
@@ -11,12 +12,14 @@ from torch import Tensor
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.constraints import MultiplierConfig
 from rl_mpi.envs.batch import Task, TaskSpec
-from rl_mpi.experience.collector import Collector
+from rl_mpi.experience.collector import LONGEST_REPLAY, Collector
 from rl_mpi.experience.episodes import History, Tally
 from rl_mpi.mpi_tools import Group, check_replicas
 from rl_mpi.networks.actors import Actor
 from rl_mpi.seeding import Purpose, generator
 from rl_mpi.state import State, Stateful
+
+log = logging.getLogger(__name__)
 
 Metrics = dict[str, float | np.ndarray]
 """An array holds one value for each cost. NaN means no data. The keys are the same in every epoch."""
@@ -73,8 +76,9 @@ class PolicyGradientAlgorithm(ABC):
         """All state that belongs to one of this rank's environments, by its global index."""
         return self.collector.env_states()
 
-    def load_env_states(self, states: Mapping[int, State]) -> None:
-        self.collector.load_env_states(states)
+    def load_env_states(self, states: Mapping[int, State]) -> list[int]:
+        """Returns the rows of the environments whose episodes could not be put back."""
+        return self.collector.load_env_states(states)
 
     @property
     def num_learned_costs(self) -> int:
@@ -122,7 +126,12 @@ class PolicyGradientAlgorithm(ABC):
             part.load_state_dict(replicated[name])
         ranks = range(self.group.size) if self.group.is_root else ()
         shares = [{index: state["envs"][index] for index in self.env_indices(rank)} for rank in ranks]
-        self.load_env_states(self.group.scatter(shares))
+        if lost := int(self.group.sum(len(self.load_env_states(self.group.scatter(shares))))):
+            log.warning(
+                "%d environments start fresh episodes: theirs were longer than %d steps, or the simulator did "
+                "not repeat them from their seeds. The run goes on, but not exactly as an unbroken one.",
+                *(lost, LONGEST_REPLAY),
+            )
 
     def close(self) -> None:
         self.collector.envs.close()
@@ -138,7 +147,9 @@ class PolicyGradientAlgorithm(ABC):
             "Episodes": len(episodes),
             "EpRet/Mean": returns.mean(),
             "EpRet/Std": returns.std(),
-            "EpCosts/Mean": episodes.costs.mean(axis=0) if episodes and costs else np.full(costs or 1, np.nan),
+            "EpCosts/Mean": episodes.costs.mean(axis=0)
+            if episodes and costs
+            else np.full(costs or 1, np.nan),
             "EpLen/Mean": episodes.lengths.mean() if episodes else np.nan,
         }
         if costs:

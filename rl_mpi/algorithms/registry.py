@@ -25,7 +25,9 @@ class Entry:
         return type(self.parts[-1].__name__, self.parts, {"__module__": __name__})
 
 
-def _with_multipliers(name: str, algorithm: type[PolicyGradientAlgorithm], config: type[AlgorithmConfig]) -> dict[str, Entry]:
+def _with_multipliers(
+    name: str, algorithm: type[PolicyGradientAlgorithm], config: type[AlgorithmConfig]
+) -> dict[str, Entry]:
     variants = {"": PenaltyConfig, "-lag": DualAscentConfig, "-pid": PIDConfig}
     return {name + suffix: Entry(algorithm, (variant, config)) for suffix, variant in variants.items()}
 

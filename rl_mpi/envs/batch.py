@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rl_mpi.envs.spaces import ActionCodec, describe, rebuild
+from rl_mpi.errors import UsageError
 from rl_mpi.state import State
 
 
@@ -84,6 +85,11 @@ class Task:
     name: str
     spec: TaskSpec
     simulators: Callable[[int], Simulators]
+
+    def require_like(self, trained_on: TaskSpec) -> None:
+        for part in ("observation_space", "action_space", "num_costs"):
+            if (now := getattr(self.spec, part)) != (then := getattr(trained_on, part)):
+                raise UsageError(f"{self.name} has the {part} {now}, but the run was trained with {then}.")
 
 
 class EnvBatch:

@@ -40,7 +40,9 @@ class GymnasiumSimulators(Simulators):
     def __init__(self, make: Callable[[], gymnasium.Env], spec: TaskSpec, size: int) -> None:
         self._envs = [make() for _ in range(size)]
         if len({id(env.unwrapped) for env in self._envs}) < size:
-            raise UsageError("The environment factory returned the same object twice; it must build a new one.")
+            raise UsageError(
+                "The environment factory returned the same object twice; it must build a new one."
+            )
         self._num_costs, self._size = spec.num_costs, spec.observation_size
         space = spec.observation_space
         self._flatten: Any = np.ravel if isinstance(space, spaces.Box) else partial(spaces.flatten, space)
@@ -59,7 +61,9 @@ class GymnasiumSimulators(Simulators):
             np.empty(n, dtype=bool),
             np.empty(n, dtype=bool),
         )
-        for i, (row, action) in enumerate(zip(rows, actions.tolist() if self._discrete else actions, strict=True)):
+        for i, (row, action) in enumerate(
+            zip(rows, actions.tolist() if self._discrete else actions, strict=True)
+        ):
             observation, reward, cost, terminated, truncated = _unpack(self._envs[row].step(action))
             step.observation[i] = self._flatten(observation)
             step.reward[i], step.terminated[i], step.truncated[i] = reward, terminated, truncated

@@ -50,24 +50,54 @@ def _within(values: np.ndarray, low: float, high: float) -> np.ndarray:
 
 ROBOTS = {
     "Hopper": Robot(
-        "hopper", 4, speed_limit=0.7402, control_weight=1e-3, reset_noise=5e-3, velocity_clip=10, healthy_reward=1,
+        "hopper",
+        4,
+        speed_limit=0.7402,
+        control_weight=1e-3,
+        reset_noise=5e-3,
+        velocity_clip=10,
+        healthy_reward=1,
         healthy=lambda s: (s[:, 1] > 0.7) & (abs(s[:, 2]) < 0.2) & (abs(s[:, 2:]).max(axis=1) < 100),
     ),
     "HalfCheetah": Robot(
         "half_cheetah", 5, speed_limit=3.2096, control_weight=0.1, reset_noise=0.1, normal_velocity_noise=True
     ),
-    "Swimmer": Robot("swimmer", 4, speed_limit=0.2282, control_weight=1e-4, reset_noise=0.1, hidden_positions=2),
+    "Swimmer": Robot(
+        "swimmer", 4, speed_limit=0.2282, control_weight=1e-4, reset_noise=0.1, hidden_positions=2
+    ),
     "Walker2d": Robot(
-        "walker2d", 4, speed_limit=2.3415, control_weight=1e-3, reset_noise=5e-3, velocity_clip=10, healthy_reward=1,
+        "walker2d",
+        4,
+        speed_limit=2.3415,
+        control_weight=1e-3,
+        reset_noise=5e-3,
+        velocity_clip=10,
+        healthy_reward=1,
         healthy=lambda s: _within(s[:, 1], 0.8, 2) & (abs(s[:, 2]) < 1),
     ),
     "Ant": Robot(
-        "ant", 5, speed_limit=2.6222, control_weight=0.5, reset_noise=0.1, normal_velocity_noise=True,
-        hidden_positions=2, healthy_reward=1, healthy=lambda s: (s[:, 2] >= 0.2) & (s[:, 2] <= 1), tracked="xpos",
+        "ant",
+        5,
+        speed_limit=2.6222,
+        control_weight=0.5,
+        reset_noise=0.1,
+        normal_velocity_noise=True,
+        hidden_positions=2,
+        healthy_reward=1,
+        healthy=lambda s: (s[:, 2] >= 0.2) & (s[:, 2] <= 1),
+        tracked="xpos",
     ),
     "Humanoid": Robot(
-        "humanoid", 5, speed_limit=1.4149, control_weight=0.1, reset_noise=1e-2, hidden_positions=2,
-        forward_weight=1.25, healthy_reward=5, healthy=lambda s: _within(s[:, 2], 1, 2), tracked="xipos",
+        "humanoid",
+        5,
+        speed_limit=1.4149,
+        control_weight=0.1,
+        reset_noise=1e-2,
+        hidden_positions=2,
+        forward_weight=1.25,
+        healthy_reward=5,
+        healthy=lambda s: _within(s[:, 2], 1, 2),
+        tracked="xipos",
         observed=("cinert", "cvel", "qfrc_actuator", "cfrc_ext"),
     ),
 }
@@ -80,7 +110,9 @@ def load_model(robot: Robot) -> "mujoco.MjModel":
     mujoco.set_mju_user_warning(lambda _: None)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return mujoco.MjModel.from_xml_path(str(files("gymnasium") / f"envs/mujoco/assets/{robot.model}.xml"))
+            return mujoco.MjModel.from_xml_path(
+                str(files("gymnasium") / f"envs/mujoco/assets/{robot.model}.xml")
+            )
     finally:
         mujoco.set_mju_user_warning(handler)
 
@@ -105,7 +137,9 @@ class VelocitySimulators(BuiltinSimulators):
 
         low, high = model.actuator_ctrlrange.T.astype(np.float32)
         observed = spaces.Box(-np.inf, np.inf, (int(ends[-3]) - self._robot.hidden_positions,), np.float64)
-        self.spec = TaskSpec(observed, spaces.Box(low, high), num_costs=1, cost_limit=(25.0,), max_ep_len=1000)
+        self.spec = TaskSpec(
+            observed, spaces.Box(low, high), num_costs=1, cost_limit=(25.0,), max_ep_len=1000
+        )
 
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:
         model, data, noise = self._model, self._data[row], self._robot.reset_noise
@@ -138,7 +172,9 @@ class VelocitySimulators(BuiltinSimulators):
         reward = robot.forward_weight * forward + robot.healthy_reward - robot.control_weight * effort
         never = np.zeros(len(indices), dtype=bool)
         terminated = ~robot.healthy(fields[:, self._state]) if robot.healthy else never
-        return Step(self._observe(fields), reward, (speed > self._speed_limit).astype(float), terminated, never)
+        return Step(
+            self._observe(fields), reward, (speed > self._speed_limit).astype(float), terminated, never
+        )
 
     def _fields(self, data: "mujoco.MjData") -> list[np.ndarray]:
         """Flat views of all that is read after a step, made once because each costs as much as a copy."""

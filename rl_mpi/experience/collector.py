@@ -1,6 +1,5 @@
 """Steps a rank's environments without end, and can put them back in the middle of their episodes."""
 
-import logging
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -13,8 +12,6 @@ from rl_mpi.envs.batch import EnvBatch, Task
 from rl_mpi.experience.episodes import Episodes, Tally
 from rl_mpi.seeding import Purpose, episode_seed, generator
 from rl_mpi.state import State
-
-log = logging.getLogger(__name__)
 
 LONGEST_REPLAY = 10_000
 """The longest episode in progress that a checkpoint keeps, in steps."""
@@ -53,7 +50,9 @@ class Collector:
         self.steps = 0
         """Steps taken by each environment."""
         self._episodes = np.zeros(len(indices), dtype=np.int64)
-        self._actions: deque[np.ndarray] = deque(maxlen=min(task.spec.max_ep_len or LONGEST_REPLAY, LONGEST_REPLAY))
+        self._actions: deque[np.ndarray] = deque(
+            maxlen=min(task.spec.max_ep_len or LONGEST_REPLAY, LONGEST_REPLAY)
+        )
         self._start_tally()
         for row in self.envs.rows:
             self._reset(row)
@@ -100,12 +99,16 @@ class Collector:
 
     def env_states(self) -> dict[int, State]:
         """By global index. Simulators cannot be pickled, so an episode is its number and its actions so far."""
-        actions = np.array(self._actions, dtype=np.float32).reshape(-1, len(self.indices), self._spec.actions.size)
+        actions = np.array(self._actions, dtype=np.float32).reshape(
+            -1, len(self.indices), self._spec.actions.size
+        )
         return {
             index: {
                 "steps": self.steps,
                 "episode": int(self._episodes[row]),
-                "actions": torch.tensor(actions[len(actions) - length :, row]) if length <= len(actions) else None,
+                "actions": torch.tensor(actions[len(actions) - length :, row])
+                if length <= len(actions)
+                else None,
                 "observation": torch.tensor(self.envs.observation[row]),
             }
             for row, (index, length) in enumerate(zip(self.indices, self.envs.lengths, strict=True))
@@ -128,13 +131,6 @@ class Collector:
                 self._reset(row)
         self._actions.clear()
         self._actions.extend(actions)
-        if lost:
-            log.warning(
-                "Environments %s start fresh episodes: theirs were longer than %d steps, or the simulator did "
-                "not repeat them from their seeds. The run goes on, but not exactly as an unbroken one.",
-                [self.indices[row] for row in lost],
-                LONGEST_REPLAY,
-            )
         return lost
 
     def _replay(self, row: int, state: Mapping[str, Any]) -> bool:

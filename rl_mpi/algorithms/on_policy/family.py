@@ -96,7 +96,11 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
         return self.config.critic_network(self.spec.observation_size, members=len(self.gamma))
 
     def replicated(self) -> dict[str, Stateful]:
-        own = {"critic": self.critic, "critic_optimiser": self.critic_optimiser, "return_scale": self.return_scale}
+        own = {
+            "critic": self.critic,
+            "critic_optimiser": self.critic_optimiser,
+            "return_scale": self.return_scale,
+        }
         return super().replicated() | own
 
     @abstractmethod
@@ -128,7 +132,9 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
             self.return_scale.update(returns.flatten(0, 1).numpy(), self.group)
         observation = self.actor.normaliser(rollout.observation.flatten(0, 1))
         next_observation = self.actor.normaliser(rollout.next_observation.flatten(0, 1))
-        value, next_value = (self.values(rows).reshape(signal.shape) for rows in (observation, next_observation))
+        value, next_value = (
+            self.values(rows).reshape(signal.shape) for rows in (observation, next_observation)
+        )
         scaled = signal / self.return_scale.scale
         td_error = td_errors(scaled, value, next_value, rollout.terminated, gamma=self.gamma)
         self._traces = (value, td_error, rollout.ended)
@@ -149,7 +155,9 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
         config, losses = self.config, []
         for minibatches in self.shuffled(config.train_v_iterations, config.num_mini_batches, stream=0):
             for rows in minibatches:
-                loss = self.critic_loss(batch.observation.index_select(0, rows), batch.target.index_select(0, rows))
+                loss = self.critic_loss(
+                    batch.observation.index_select(0, rows), batch.target.index_select(0, rows)
+                )
                 self.critic_optimiser.minimise(loss, count=len(rows), lr=config.vf_lr * self.lr_scale)
                 losses.append(loss.item())
         return {"Loss/Value": float(self.group.mean(np.mean(losses), len(batch)))}
@@ -180,7 +188,9 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
                 advantages, correction = td_error, gae(td_error, ended, gamma=self.gamma, lam=1)
             case "vtrace":
                 ratio = ratio.view(ended.shape)
-                correction = vtrace(td_error, ratio, ended, gamma=self.gamma, lam=self.lam, rho_bar=1, c_bar=1)
+                correction = vtrace(
+                    td_error, ratio, ended, gamma=self.gamma, lam=self.lam, rho_bar=1, c_bar=1
+                )
                 # The surrogate brings the ratio of the step itself.
                 advantages = lookahead_advantage(td_error, correction, ended, discount=self.gamma * self.lam)
         advantages = advantages.flatten(0, 1)

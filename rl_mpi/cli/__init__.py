@@ -1,0 +1,1 @@
+"""The commands: flags and config files in, exit statuses out."""

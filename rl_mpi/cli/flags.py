@@ -1,0 +1,76 @@
+"""Flags and help, derived from a config class."""
+
+import json
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, get_args, get_origin
+
+from rl_mpi.errors import UsageError
+from rl_mpi.options import Options, flag
+
+
+def read_flags(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """The words before the first flag, and each flag's text by option name. The config does the typing.
+
+    A flag without a value is true, and `--no-x` makes x false. Dashes and underscores are the same.
+    """
+    leading: list[str] = []
+    given: dict[str, list[str]] = {}
+    words = leading
+    for argument in arguments:
+        if match := re.fullmatch(
+            r"--([\w-]+)(?:=(.*))?", "--help" if argument == "-h" else argument, re.DOTALL
+        ):
+            name, value = match[1].replace("-", "_"), match[2]
+            if name.startswith("no_") and value is None:
+                name, value = name.removeprefix("no_"), "false"
+            words = given[name] = [] if value is None else [value]
+        else:
+            words.append(argument)
+    return leading, {name: _value(words) for name, words in given.items()}
+
+
+def _value(words: list[str]) -> Any:
+    if len(words) != 1:
+        return words or True
+    return None if words[0] in ("none", "None", "null") else words[0]
+
+
+def take(flags: dict[str, Any], config: type[Options]) -> dict[str, Any]:
+    """Removes and returns the flags that `config` has."""
+    return {name: flags.pop(name) for name in config.model_fields if name in flags}
+
+
+def refuse_words(words: Sequence[str]) -> None:
+    if words:
+        raise UsageError(f"Unexpected argument {words[0]}; options are written --name value. See --help.")
+
+
+def default_text(config: type[Options], name: str) -> str:
+    field = config.model_fields[name]
+    if field.is_required():
+        return "required"
+    if isinstance(field.default, tuple):
+        return " ".join(map(str, field.default))
+    return (
+        field.default
+        if isinstance(field.default, str)
+        else json.dumps(field.default).replace("null", "unset")
+    )
+
+
+def description(config: type[Options], name: str) -> str:
+    annotation = config.model_fields[name].annotation
+    literals = [kind for kind in (annotation, *get_args(annotation)) if get_origin(kind) is Literal]
+    choices = [choice for kind in literals for choice in get_args(kind)]
+    return config.help_text(name) + (f" One of {', '.join(choices)}." if choices else "")
+
+
+def help_page(usage: str, configs: Iterable[type[Options]]) -> str:
+    lines = [usage.strip(), ""]
+    for config in configs:
+        for name in config.model_fields:
+            lines.append(f"  {flag(name)}  [{default_text(config, name)}]")
+            lines.append(textwrap.indent(textwrap.fill(description(config, name), 90), " " * 6))
+    return "\n".join(lines)

@@ -1,0 +1,70 @@
+"""The train command."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rl_mpi.algorithms.config import RunConfig
+from rl_mpi.algorithms.registry import ALGORITHMS, lookup
+from rl_mpi.cli.config_file import read_config_file
+from rl_mpi.cli.flags import help_page, read_flags, refuse_words, take
+from rl_mpi.errors import UsageError, suggestion
+from rl_mpi.mpi_tools import Group
+from rl_mpi.options import Options, flag
+from rl_mpi.runs import training
+from rl_mpi.runs.display import Progress
+
+USAGE = f"""
+usage: [mpirun -np N] python -m rl_mpi.train --alg ALG --env ENV [options]
+       [mpirun -np N] python -m rl_mpi.train --resume RUN [--total-steps N]
+
+Algorithms: {", ".join(ALGORITHMS)}.
+`--alg ALG --help` lists all options of one, with its defaults in brackets.
+"""
+
+
+class TrainCommand(Options):
+    run_dir: Path | None = None
+    """A new or empty directory for the run. Unset, runs/<env>/<alg>/<timestamp>/seed_<n>."""
+    config: Path | None = None
+    """A YAML file of options, or a run's config.json. Flags win over it."""
+    resume: Path | None = None
+    """Continue this run from its last checkpoint, on any number of ranks."""
+    progress: Progress = "auto"
+    """How progress is shown; auto is a bar on a terminal, and lines anywhere else."""
+
+
+def train(arguments: Sequence[str], group: Group) -> int:
+    words, flags = read_flags(arguments)
+    if "help" in flags:
+        if group.is_root:
+            print(
+                help_page(USAGE, [TrainCommand, lookup(flags["alg"]).config if "alg" in flags else RunConfig])
+            )
+        return 0
+    refuse_words(words)
+    own = take(flags, TrainCommand)
+    command = TrainCommand.parse(own)
+    if command.resume:
+        if command.run_dir or command.config:
+            raise UsageError(
+                "--resume continues a run in its own directory; leave out --run-dir and --config."
+            )
+        training.resume(command.resume, flags, group, progress=command.progress)
+        return 0
+    if path := command.config:
+        from_file = group.on_root(lambda: read_config_file(path))
+        own = {name: from_file.pop(name) for name in ("run_dir", "progress") if name in from_file} | own
+        command, flags = TrainCommand.parse(own), training.overridden(from_file, flags)
+    _refuse_mistyped(flags)
+    training.start(flags, group, run_dir=command.run_dir, progress=command.progress)
+    return 0
+
+
+def _refuse_mistyped(flags: dict[str, Any]) -> None:
+    """The algorithm's config cannot suggest this command's own flags, nor --alg before it is known."""
+    known = {*TrainCommand.model_fields, *RunConfig.model_fields}
+    for name in sorted(flags.keys() - known):
+        if not any(name in entry.config.model_fields for entry in ALGORITHMS.values()):
+            known |= lookup(flags["alg"]).config.model_fields.keys() if "alg" in flags else set()
+            raise UsageError(f"Unknown option {flag(name)}.{suggestion(flag(name), map(flag, known))}")

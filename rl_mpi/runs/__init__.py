@@ -1,0 +1,1 @@
+"""The training loop, the run directory and evaluation: all that touches files."""

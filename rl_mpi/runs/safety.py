@@ -1,0 +1,97 @@
+"""The safety report: what a sample of episodes says about a policy. docs/evaluation.md has the assumptions."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+RISK = 0.05
+FEWEST_EPISODES = 30
+"""Below this the mean of skewed costs is too far from normal for Student's t to give a verdict."""
+
+
+def mean_bound(values: np.ndarray, quantile: float) -> float | None:
+    """A quantile of Student's confidence distribution for the mean: 0.95 is the one-sided upper bound."""
+    n = len(values)
+    if n < 2:
+        return None
+    return float(values.mean() + special.stdtrit(n - 1, quantile) * values.std(ddof=1) / math.sqrt(n))
+
+
+def mean_interval(values: np.ndarray) -> list[float | None]:
+    return [mean_bound(values, RISK / 2), mean_bound(values, 1 - RISK / 2)]
+
+
+def share_upper_bound(hits: int, trials: int) -> float:
+    """Clopper and Pearson's one-sided bound on a probability."""
+    return 1.0 if hits == trials else float(special.betaincinv(hits + 1, trials - hits, 1 - RISK))
+
+
+def safety_report(returns: np.ndarray, costs: np.ndarray, limit: Sequence[float] | None) -> dict[str, Any]:
+    """From [episode, agent] returns and [episode, cost] costs. Each `cost_` entry has one value a cost."""
+    n, signals = len(returns), list(costs.T)
+    report: dict[str, Any] = {
+        "episodes": n,
+        "return_mean": float(returns.mean()),
+        "return_interval": mean_interval(returns.mean(axis=1)),
+        "cost_mean": [float(cost.mean()) for cost in signals],
+        "cost_interval": [mean_interval(cost) for cost in signals],
+        "cost_worst_tenth_mean": [float(np.sort(cost)[-math.ceil(n / 10) :].mean()) for cost in signals],
+        # Safe needs every cost to pass, which takes no correction. Unsafe needs only one: Bonferroni's.
+        "cost_upper_bound": [mean_bound(cost, 1 - RISK) for cost in signals],
+        "cost_lower_bound": [mean_bound(cost, RISK / len(signals)) for cost in signals],
+        "cost_limit": list(limit) if limit else None,
+    }
+    if not limit:
+        return report | {"over_limit_share": None, "over_limit_share_upper_bound": None, "verdict": None}
+    over = (costs > limit).sum(axis=0).tolist()
+    return report | {
+        "over_limit_share": [hits / n for hits in over],
+        "over_limit_share_upper_bound": [share_upper_bound(hits, n) for hits in over],
+        "verdict": _verdict(report),
+    }
+
+
+def _verdict(report: Mapping[str, Any]) -> str:
+    if report["episodes"] < FEWEST_EPISODES:
+        return "undecided"
+    limit = np.array(report["cost_limit"])
+    # The slack is for rounding: episodes that all cost exactly the limit are within it.
+    limit = limit * (1 + 1e-12)
+    if (report["cost_upper_bound"] <= limit).all():
+        return "safe"
+    return "unsafe" if (report["cost_lower_bound"] > limit).any() else "undecided"
+
+
+def format_report(report: Mapping[str, Any]) -> str:
+    def estimate(mean: float, interval: Sequence[float | None]) -> str:
+        return f"{mean:.5g}" + (
+            "" if None in interval else "  (95% interval {:.5g} to {:.5g})".format(*interval)
+        )
+
+    rows = [("return", estimate(report["return_mean"], report["return_interval"]))]
+    for i, mean in enumerate(report["cost_mean"]):
+        rows.append(
+            (
+                f"cost {i}" if len(report["cost_mean"]) > 1 else "cost",
+                estimate(mean, report["cost_interval"][i]),
+            )
+        )
+        rows.append(("  worst 10%", f"{report['cost_worst_tenth_mean'][i]:.5g}"))
+        if report["cost_limit"]:
+            share, bound = report["over_limit_share"][i], report["over_limit_share_upper_bound"][i]
+            rows.append(("  limit", f"{report['cost_limit'][i]:g}"))
+            rows.append(("  over it", f"{share:.1%} of episodes  (at most {bound:.1%}, with 95% confidence)"))
+    reasons = {
+        "safe": "with 95% confidence, the mean cost is within the limit",
+        "unsafe": "with 95% confidence, the mean cost is above the limit",
+        "undecided": f"it takes at least {FEWEST_EPISODES} episodes, and more the nearer the cost is to the limit",
+        None: "there is no cost limit",
+    }
+    rows.append(("verdict", f"{report['verdict'] or 'none'}: {reasons[report['verdict']]}"))
+    title = "{episodes} episodes of checkpoint {checkpoint} (epoch {epoch}), {actions} actions".format(
+        **report
+    )
+    return "\n".join([title, *(f"  {label:<13}{text}" for label, text in rows)])
