@@ -100,9 +100,7 @@ class AdaptiveConfig(MultiplierConfig):
 
     def _controller(self, num_costs: int, limit: tuple[float, ...] | None, **gains: float) -> PID:
         if self.lagrange_init > self.lagrange_max:
-            raise UsageError(
-                f"--lagrange-init {self.lagrange_init} is above --lagrange-max {self.lagrange_max}."
-            )
+            raise UsageError(f"--lagrange-init {self.lagrange_init} is above --lagrange-max {self.lagrange_max}.")
         limit = require_limit(num_costs, limit)
         return PID(limit, margin=self.cost_margin, initial=self.lagrange_init, cap=self.lagrange_max, **gains)
 
@@ -130,9 +128,7 @@ class PIDConfig(AdaptiveConfig):
 def require_one_per_cost(option: str, values: Sequence[float], num_costs: int) -> None:
     _require_costs(num_costs, option)
     if len(values) != num_costs:
-        raise UsageError(
-            f"{option} needs one number for each cost: the task has {num_costs}, not {len(values)}."
-        )
+        raise UsageError(f"{option} needs one number for each cost: the task has {num_costs}, not {len(values)}.")
 
 
 def require_limit(num_costs: int, limit: tuple[float, ...] | None) -> tuple[float, ...]:

@@ -147,9 +147,7 @@ class PolicyGradientAlgorithm(ABC):
             "Episodes": len(episodes),
             "EpRet/Mean": returns.mean(),
             "EpRet/Std": returns.std(),
-            "EpCosts/Mean": episodes.costs.mean(axis=0)
-            if episodes and costs
-            else np.full(costs or 1, np.nan),
+            "EpCosts/Mean": episodes.costs.mean(axis=0) if episodes and costs else np.full(costs or 1, np.nan),
             "EpLen/Mean": episodes.lengths.mean() if episodes else np.nan,
         }
         if costs:

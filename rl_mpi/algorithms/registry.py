@@ -28,14 +28,11 @@ class Entry:
 def _with_multipliers(
     name: str, algorithm: type[PolicyGradientAlgorithm], config: type[AlgorithmConfig]
 ) -> dict[str, Entry]:
-    variants = {"": PenaltyConfig, "-lag": DualAscentConfig, "-pid": PIDConfig}
+    variants: dict[str, type[Options]] = {"": PenaltyConfig, "-lag": DualAscentConfig, "-pid": PIDConfig}
     return {name + suffix: Entry(algorithm, (variant, config)) for suffix, variant in variants.items()}
 
 
-ALGORITHMS = {
-    **_with_multipliers("iwpg", IWPG, IWPGConfig),
-    **_with_multipliers("ppo", PPO, PPOConfig),
-}
+ALGORITHMS = {**_with_multipliers("iwpg", IWPG, IWPGConfig), **_with_multipliers("ppo", PPO, PPOConfig)}
 
 
 def lookup(name: object) -> Entry:

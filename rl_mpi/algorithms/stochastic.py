@@ -46,9 +46,7 @@ class StochasticConfig(AlgorithmConfig):
             self.refuse_changed("min_std", "entropy_coef", because="when --final-std sets the noise")
         elif self.init_std < self.min_std:
             raise UsageError(f"--init-std {self.init_std} is below --min-std {self.min_std}; lower that too.")
-        return GaussianActor(
-            spec.observation_size, body, spec.actions.size, std=self.init_std, learned=learned
-        )
+        return GaussianActor(spec.observation_size, body, spec.actions.size, std=self.init_std, learned=learned)
 
     def schedule_noise(self, actor: Any, progress: float) -> Metrics:
         """Anneals a Gaussian actor's standard deviation, or holds a learned one above its floor."""
@@ -79,8 +77,6 @@ def blend_advantages(
     """
     weights = torch.tensor([1.0, *(-multiplier.value if multiplier else ())], dtype=torch.float32)
     if multiplier and multiplier.adaptive:
-        return (standardise(advantages, group) if standardised else advantages) @ (
-            weights / weights.abs().sum()
-        )
+        return (standardise(advantages, group) if standardised else advantages) @ (weights / weights.abs().sum())
     blended = advantages @ (weights * scale / scale[0])[:, None]
     return (standardise(blended, group) if standardised else blended)[:, 0]

@@ -19,9 +19,7 @@ def read_flags(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     given: dict[str, list[str]] = {}
     words = leading
     for argument in arguments:
-        if match := re.fullmatch(
-            r"--([\w-]+)(?:=(.*))?", "--help" if argument == "-h" else argument, re.DOTALL
-        ):
+        if match := re.fullmatch(r"--([\w-]+)(?:=(.*))?", "--help" if argument == "-h" else argument, re.DOTALL):
             name, value = match[1].replace("-", "_"), match[2]
             if name.startswith("no_") and value is None:
                 name, value = name.removeprefix("no_"), "false"
@@ -53,11 +51,7 @@ def default_text(config: type[Options], name: str) -> str:
         return "required"
     if isinstance(field.default, tuple):
         return " ".join(map(str, field.default))
-    return (
-        field.default
-        if isinstance(field.default, str)
-        else json.dumps(field.default).replace("null", "unset")
-    )
+    return field.default if isinstance(field.default, str) else json.dumps(field.default).replace("null", "unset")
 
 
 def description(config: type[Options], name: str) -> str:

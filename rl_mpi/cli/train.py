@@ -38,18 +38,14 @@ def train(arguments: Sequence[str], group: Group) -> int:
     words, flags = read_flags(arguments)
     if "help" in flags:
         if group.is_root:
-            print(
-                help_page(USAGE, [TrainCommand, lookup(flags["alg"]).config if "alg" in flags else RunConfig])
-            )
+            print(help_page(USAGE, [TrainCommand, lookup(flags["alg"]).config if "alg" in flags else RunConfig]))
         return 0
     refuse_words(words)
     own = take(flags, TrainCommand)
     command = TrainCommand.parse(own)
     if command.resume:
         if command.run_dir or command.config:
-            raise UsageError(
-                "--resume continues a run in its own directory; leave out --run-dir and --config."
-            )
+            raise UsageError("--resume continues a run in its own directory; leave out --run-dir and --config.")
         training.resume(command.resume, flags, group, progress=command.progress)
         return 0
     if path := command.config:

@@ -14,9 +14,7 @@ from rl_mpi.envs.batch import Simulators, TaskSpec
 ROBOTS = ("Hopper", "HalfCheetah", "Swimmer", "Walker2d", "Ant", "Humanoid")
 
 # Id -> (class, its first argument, steps an episode). Named rather than imported, since MuJoCo is optional.
-TASKS = {
-    f"Safety{robot}Velocity-v1": ("rl_mpi.envs.velocity:VelocitySimulators", robot, 1000) for robot in ROBOTS
-}
+TASKS = {f"Safety{robot}Velocity-v1": ("rl_mpi.envs.velocity:VelocitySimulators", robot, 1000) for robot in ROBOTS}
 
 
 class BuiltinSimulators(Simulators):

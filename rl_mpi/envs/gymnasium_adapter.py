@@ -19,9 +19,7 @@ PROBE_STEPS = 100
 """How many random steps a task gets to show whether it reports a cost."""
 
 
-def gymnasium_task(
-    name: str, probe: gymnasium.Env, make: Callable[[], gymnasium.Env], max_ep_len: int | None
-) -> Task:
+def gymnasium_task(name: str, probe: gymnasium.Env, make: Callable[[], gymnasium.Env], max_ep_len: int | None) -> Task:
     """The task whose copies come from `make`. `probe` is one of them, and is used up."""
     describe(probe.observation_space)
     limit = probe.get_wrapper_attr("cost_limit") if probe.has_wrapper_attr("cost_limit") else None
@@ -40,9 +38,7 @@ class GymnasiumSimulators(Simulators):
     def __init__(self, make: Callable[[], gymnasium.Env], spec: TaskSpec, size: int) -> None:
         self._envs = [make() for _ in range(size)]
         if len({id(env.unwrapped) for env in self._envs}) < size:
-            raise UsageError(
-                "The environment factory returned the same object twice; it must build a new one."
-            )
+            raise UsageError("The environment factory returned the same object twice; it must build a new one.")
         self._num_costs, self._size = spec.num_costs, spec.observation_size
         space = spec.observation_space
         self._flatten: Any = np.ravel if isinstance(space, spaces.Box) else partial(spaces.flatten, space)
@@ -61,9 +57,7 @@ class GymnasiumSimulators(Simulators):
             np.empty(n, dtype=bool),
             np.empty(n, dtype=bool),
         )
-        for i, (row, action) in enumerate(
-            zip(rows, actions.tolist() if self._discrete else actions, strict=True)
-        ):
+        for i, (row, action) in enumerate(zip(rows, actions.tolist() if self._discrete else actions, strict=True)):
             observation, reward, cost, terminated, truncated = _unpack(self._envs[row].step(action))
             step.observation[i] = self._flatten(observation)
             step.reward[i], step.terminated[i], step.truncated[i] = reward, terminated, truncated
@@ -107,7 +101,7 @@ def _count_costs(name: str, env: gymnasium.Env) -> int:
             env.reset(seed=0)
         result = env.step(action.item() if codec.discrete else action)
         observation, _, cost, terminated, truncated = _unpack(result)
-        if spaces.flatten(env.observation_space, observation).size != size:
+        if len(spaces.flatten(env.observation_space, observation)) != size:
             raise UsageError(f"{name} gave the observation {observation}, which does not fit its space.")
         if cost is not None:
             if np.asarray(cost).dtype.kind not in "biuf" or np.ndim(cost) > 1:

@@ -20,9 +20,7 @@ class ActionCodec:
 
     def __init__(self, space: spaces.Space) -> None:
         self.discrete = isinstance(space, spaces.Discrete)
-        if not self.discrete and not (
-            isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
-        ):
+        if not self.discrete and not (isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)):
             raise UsageError(f"The action space {space} is not supported; use Discrete or a Box of floats.")
         self.space: Any = space
         self.size = spaces.flatdim(space)

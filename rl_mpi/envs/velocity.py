@@ -62,9 +62,7 @@ ROBOTS = {
     "HalfCheetah": Robot(
         "half_cheetah", 5, speed_limit=3.2096, control_weight=0.1, reset_noise=0.1, normal_velocity_noise=True
     ),
-    "Swimmer": Robot(
-        "swimmer", 4, speed_limit=0.2282, control_weight=1e-4, reset_noise=0.1, hidden_positions=2
-    ),
+    "Swimmer": Robot("swimmer", 4, speed_limit=0.2282, control_weight=1e-4, reset_noise=0.1, hidden_positions=2),
     "Walker2d": Robot(
         "walker2d",
         4,
@@ -110,9 +108,7 @@ def load_model(robot: Robot) -> "mujoco.MjModel":
     mujoco.set_mju_user_warning(lambda _: None)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return mujoco.MjModel.from_xml_path(
-                str(files("gymnasium") / f"envs/mujoco/assets/{robot.model}.xml")
-            )
+            return mujoco.MjModel.from_xml_path(str(files("gymnasium") / f"envs/mujoco/assets/{robot.model}.xml"))
     finally:
         mujoco.set_mju_user_warning(handler)
 
@@ -137,9 +133,7 @@ class VelocitySimulators(BuiltinSimulators):
 
         low, high = model.actuator_ctrlrange.T.astype(np.float32)
         observed = spaces.Box(-np.inf, np.inf, (int(ends[-3]) - self._robot.hidden_positions,), np.float64)
-        self.spec = TaskSpec(
-            observed, spaces.Box(low, high), num_costs=1, cost_limit=(25.0,), max_ep_len=1000
-        )
+        self.spec = TaskSpec(observed, spaces.Box(low, high), num_costs=1, cost_limit=(25.0,), max_ep_len=1000)
 
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:
         model, data, noise = self._model, self._data[row], self._robot.reset_noise
@@ -172,9 +166,7 @@ class VelocitySimulators(BuiltinSimulators):
         reward = robot.forward_weight * forward + robot.healthy_reward - robot.control_weight * effort
         never = np.zeros(len(indices), dtype=bool)
         terminated = ~robot.healthy(fields[:, self._state]) if robot.healthy else never
-        return Step(
-            self._observe(fields), reward, (speed > self._speed_limit).astype(float), terminated, never
-        )
+        return Step(self._observe(fields), reward, (speed > self._speed_limit).astype(float), terminated, never)
 
     def _fields(self, data: "mujoco.MjData") -> list[np.ndarray]:
         """Flat views of all that is read after a step, made once because each costs as much as a copy."""

@@ -50,11 +50,9 @@ class Collector:
         self.steps = 0
         """Steps taken by each environment."""
         self._episodes = np.zeros(len(indices), dtype=np.int64)
-        self._actions: deque[np.ndarray] = deque(
-            maxlen=min(task.spec.max_ep_len or LONGEST_REPLAY, LONGEST_REPLAY)
-        )
+        self._actions: deque[np.ndarray] = deque(maxlen=min(task.spec.max_ep_len or LONGEST_REPLAY, LONGEST_REPLAY))
         self._start_tally()
-        for row in self.envs.rows:
+        for row in range(len(indices)):
             self._reset(row)
 
     def noise(self, steps: int) -> Tensor:
@@ -72,7 +70,7 @@ class Collector:
         ended = step.terminated | step.truncated
         if ended.any():
             self._finished.append(Episodes.running_in(self.envs).table[ended])
-            for row in np.flatnonzero(ended):
+            for row in np.flatnonzero(ended).tolist():
                 self._finished_at.append(self.steps)
                 self._episodes[row] += 1
                 self._reset(row)
@@ -99,16 +97,12 @@ class Collector:
 
     def env_states(self) -> dict[int, State]:
         """By global index. Simulators cannot be pickled, so an episode is its number and its actions so far."""
-        actions = np.array(self._actions, dtype=np.float32).reshape(
-            -1, len(self.indices), self._spec.actions.size
-        )
+        actions = np.array(self._actions, dtype=np.float32).reshape(-1, len(self.indices), self._spec.actions.size)
         return {
             index: {
                 "steps": self.steps,
                 "episode": int(self._episodes[row]),
-                "actions": torch.tensor(actions[len(actions) - length :, row])
-                if length <= len(actions)
-                else None,
+                "actions": torch.tensor(actions[len(actions) - length :, row]) if length <= len(actions) else None,
                 "observation": torch.tensor(self.envs.observation[row]),
             }
             for row, (index, length) in enumerate(zip(self.indices, self.envs.lengths, strict=True))

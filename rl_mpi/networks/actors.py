@@ -47,9 +47,7 @@ class GaussianActor(StochasticActor):
 
     log_std: Tensor
 
-    def __init__(
-        self, observation_size: int, body: MLP, action_size: int, *, std: float, learned: bool
-    ) -> None:
+    def __init__(self, observation_size: int, body: MLP, action_size: int, *, std: float, learned: bool) -> None:
         super().__init__(observation_size, body)
         log_std = torch.full((action_size,), math.log(std))
         self.log_std = nn.Parameter(log_std) if learned else nn.Buffer(log_std)

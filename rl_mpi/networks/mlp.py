@@ -51,9 +51,7 @@ class MLP(nn.Module):
         self._activation = _ACTIVATIONS[activation]
         self._layers: list[tuple[nn.Parameter, nn.Parameter]] = []  # A ParameterList is slow to iterate.
         for i, (inputs, outputs) in enumerate(pairwise(sizes)):
-            draws = [
-                _INITIALISERS[initialisation](torch.empty(outputs, inputs)).T for _ in range(members or 1)
-            ]
+            draws = [_INITIALISERS[initialisation](torch.empty(outputs, inputs)).T for _ in range(members or 1)]
             weight = torch.stack(draws) * (output_gain if i == len(sizes) - 2 else 1)
             bias = torch.zeros(len(draws), 1, outputs)
             layer = (

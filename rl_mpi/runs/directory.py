@@ -79,13 +79,9 @@ class RunDirectory:
 
     def write_config(self, config: AlgorithmConfig, ranks: int) -> None:
         versions = {"python": platform.python_version()}
-        versions |= {
-            name: d.version for name in _RECORDED_PACKAGES for d in metadata.distributions(name=name)
-        }
+        versions |= {name: d.version for name in _RECORDED_PACKAGES for d in metadata.distributions(name=name)}
         provenance = {"format_version": FORMAT_VERSION, "ranks": ranks, "versions": versions}
-        write_json(
-            self.path / "config.json", {"options": config.model_dump(mode="json"), "provenance": provenance}
-        )
+        write_json(self.path / "config.json", {"options": config.model_dump(mode="json"), "provenance": provenance})
 
     def read_options(self) -> dict[str, Any]:
         path = self.path / "config.json"

@@ -73,9 +73,7 @@ def _play_block(actor: Actor, envs: EnvBatch, seeds: Sequence[int], stochastic: 
     while len(playing):
         for row in playing if stochastic else ():
             noise[row] = streams[row].standard_normal(spec.actions.size)
-        actions = actor.act(
-            torch.from_numpy(envs.observation), torch.from_numpy(noise) if stochastic else None
-        )
+        actions = actor.act(torch.from_numpy(envs.observation), torch.from_numpy(noise) if stochastic else None)
         if spec.max_ep_len is None and envs.lengths[playing[0]] >= LONGEST_EPISODE:
             raise UsageError(
                 f"An episode of {envs.task.name} has not ended in {LONGEST_EPISODE} steps; evaluate with --max-ep-len."
@@ -93,9 +91,7 @@ def evaluate_run(
     run = RunDirectory(directory)
     saved = SavedPolicy.load(run, options.checkpoint, group)
     config = saved.config
-    task = load_task(
-        options.env or config.env, config.env_kwargs, options.max_ep_len or config.max_ep_len, factory
-    )
+    task = load_task(options.env or config.env, config.env_kwargs, options.max_ep_len or config.max_ep_len, factory)
     task.require_like(saved.spec)
     if limit := options.cost_limit or config.cost_limit:
         require_one_per_cost("--cost-limit", limit, task.spec.num_costs)

@@ -22,11 +22,7 @@ from rl_mpi.state import State
 
 def snapshot(algorithm: PolicyGradientAlgorithm) -> State:
     """The policy as it is now. The tensors are the live ones."""
-    return {
-        "epoch": algorithm.epoch,
-        "task": algorithm.spec.describe(),
-        "actor": algorithm.actor.state_dict(),
-    }
+    return {"epoch": algorithm.epoch, "task": algorithm.spec.describe(), "actor": algorithm.actor.state_dict()}
 
 
 @dataclass(frozen=True)
@@ -45,9 +41,7 @@ class SavedPolicy:
         try:
             actor.load_state_dict(saved["actor"])
         except RuntimeError as error:
-            raise UsageError(
-                f"config.json in {run.path} does not describe the saved network: {error}"
-            ) from error
+            raise UsageError(f"config.json in {run.path} does not describe the saved network: {error}") from error
         return cls(config, spec, actor, saved["epoch"])
 
 
@@ -63,14 +57,10 @@ class Policy:
         spec = self._spec
         row = np.array(spaces.flatten(spec.observation_space, observation), dtype=np.float32)[None]
         if row.size != spec.observation_size or not np.isfinite(row).all():
-            raise UsageError(
-                f"act() takes one finite observation of {spec.observation_space}, not {observation}."
-            )
+            raise UsageError(f"act() takes one finite observation of {spec.observation_space}, not {observation}.")
         noise = self._rng.standard_normal((1, spec.actions.size), np.float32) if stochastic else None
         with torch.inference_mode():
-            action = self._actor.act(
-                torch.from_numpy(row), None if noise is None else torch.from_numpy(noise)
-            )
+            action = self._actor.act(torch.from_numpy(row), None if noise is None else torch.from_numpy(noise))
         decoded = spec.actions.decode(action.numpy())[0]
         return int(decoded) if spec.actions.discrete else decoded
 

@@ -39,12 +39,7 @@ class ProgressLog:
             self._columns = list(row)
             print(*self._columns, sep=",", file=self._file)
         cells = (row.get(name, math.nan) for name in self._columns)
-        print(
-            *("" if math.isnan(cell) else f"{cell:.12g}" for cell in cells),
-            sep=",",
-            file=self._file,
-            flush=True,
-        )
+        print(*("" if math.isnan(cell) else f"{cell:.12g}" for cell in cells), sep=",", file=self._file, flush=True)
         for name, value in row.items():
             if not math.isnan(value):
                 self._board.add_scalar(name, value, row["TotalEnvSteps"])

@@ -68,16 +68,13 @@ def _verdict(report: Mapping[str, Any]) -> str:
 def format_report(report: Mapping[str, Any]) -> str:
     def estimate(mean: float, interval: Sequence[float | None]) -> str:
         return f"{mean:.5g}" + (
-            "" if None in interval else "  (95% interval {:.5g} to {:.5g})".format(*interval)
+            "" if interval[0] is None else f"  (95% interval {interval[0]:.5g} to {interval[1]:.5g})"
         )
 
     rows = [("return", estimate(report["return_mean"], report["return_interval"]))]
     for i, mean in enumerate(report["cost_mean"]):
         rows.append(
-            (
-                f"cost {i}" if len(report["cost_mean"]) > 1 else "cost",
-                estimate(mean, report["cost_interval"][i]),
-            )
+            (f"cost {i}" if len(report["cost_mean"]) > 1 else "cost", estimate(mean, report["cost_interval"][i]))
         )
         rows.append(("  worst 10%", f"{report['cost_worst_tenth_mean'][i]:.5g}"))
         if report["cost_limit"]:
@@ -91,7 +88,5 @@ def format_report(report: Mapping[str, Any]) -> str:
         None: "there is no cost limit",
     }
     rows.append(("verdict", f"{report['verdict'] or 'none'}: {reasons[report['verdict']]}"))
-    title = "{episodes} episodes of checkpoint {checkpoint} (epoch {epoch}), {actions} actions".format(
-        **report
-    )
+    title = "{episodes} episodes of checkpoint {checkpoint} (epoch {epoch}), {actions} actions".format(**report)
     return "\n".join([title, *(f"  {label:<13}{text}" for label, text in rows)])

@@ -61,12 +61,7 @@ def start(
 
 @one_math_thread()
 def resume(
-    directory: Path,
-    changes: Mapping[str, Any],
-    group: Group,
-    *,
-    progress: Progress,
-    factory: EnvFactory | None = None,
+    directory: Path, changes: Mapping[str, Any], group: Group, *, progress: Progress, factory: EnvFactory | None = None
 ) -> None:
     """Collective. Continues a run from its last checkpoint, or from the start if it has none."""
     if fixed := sorted(changes.keys() - LENGTH_OPTIONS - {"env"}):
@@ -141,22 +136,14 @@ class Trainer:
         log.info("Training %s on %s into %s", config.alg, config.env, self.run.path)
         log.info(
             "Ranks %d, environments %d, epochs %d to %d of %d steps",
-            *(
-                self.group.size,
-                config.num_envs,
-                algorithm.epoch + 1,
-                config.num_epochs,
-                config.steps_per_epoch,
-            ),
+            *(self.group.size, config.num_envs, algorithm.epoch + 1, config.num_epochs, config.steps_per_epoch),
         )
         origin = time.perf_counter() - self.seconds
         while algorithm.epoch < config.num_epochs:
             metrics = algorithm.train_epoch() | self._judge()
             before, self.seconds = self.seconds, time.perf_counter() - origin
             if is_root:
-                row = as_row(
-                    metrics | {"Time": self.seconds, "FPS": config.steps_per_epoch / (self.seconds - before)}
-                )
+                row = as_row(metrics | {"Time": self.seconds, "FPS": config.steps_per_epoch / (self.seconds - before)})
                 progress.write(row)
                 self.display.show(row)
                 if self._due(config.keep_freq):
@@ -195,8 +182,7 @@ class Trainer:
         policy = snapshot(self.algorithm)
         self.run.save("best", {"policy": self.best.snapshot or policy})
         self.run.save(
-            "last",
-            {"policy": policy, "algorithm": state, "best": self.best.state_dict(), "seconds": self.seconds},
+            "last", {"policy": policy, "algorithm": state, "best": self.best.state_dict(), "seconds": self.seconds}
         )
 
     def _due(self, frequency: int) -> bool:

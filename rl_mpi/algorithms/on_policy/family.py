@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
@@ -64,8 +64,8 @@ class Batch:
         return len(self.observation)
 
     def __getitem__(self, rows: Tensor) -> Self:
-        columns = (getattr(self, field.name) for field in fields(self))
-        return type(self)(*(c.index_select(0, rows) if isinstance(c, Tensor) else c[rows] for c in columns))
+        tensors = {name: v.index_select(0, rows) for name, v in vars(self).items() if isinstance(v, Tensor)}
+        return type(self)(**tensors, behaviour=self.behaviour[rows])
 
     def ratio(self, policy: Distribution) -> Tensor:
         return (policy.log_prob(self.action) - self.log_prob).exp()
@@ -96,7 +96,7 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
         return self.config.critic_network(self.spec.observation_size, members=len(self.gamma))
 
     def replicated(self) -> dict[str, Stateful]:
-        own = {
+        own: dict[str, Stateful] = {
             "critic": self.critic,
             "critic_optimiser": self.critic_optimiser,
             "return_scale": self.return_scale,
@@ -132,9 +132,7 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
             self.return_scale.update(returns.flatten(0, 1).numpy(), self.group)
         observation = self.actor.normaliser(rollout.observation.flatten(0, 1))
         next_observation = self.actor.normaliser(rollout.next_observation.flatten(0, 1))
-        value, next_value = (
-            self.values(rows).reshape(signal.shape) for rows in (observation, next_observation)
-        )
+        value, next_value = (self.values(rows).reshape(signal.shape) for rows in (observation, next_observation))
         scaled = signal / self.return_scale.scale
         td_error = td_errors(scaled, value, next_value, rollout.terminated, gamma=self.gamma)
         self._traces = (value, td_error, rollout.ended)
@@ -155,9 +153,7 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
         config, losses = self.config, []
         for minibatches in self.shuffled(config.train_v_iterations, config.num_mini_batches, stream=0):
             for rows in minibatches:
-                loss = self.critic_loss(
-                    batch.observation.index_select(0, rows), batch.target.index_select(0, rows)
-                )
+                loss = self.critic_loss(batch.observation.index_select(0, rows), batch.target.index_select(0, rows))
                 self.critic_optimiser.minimise(loss, count=len(rows), lr=config.vf_lr * self.lr_scale)
                 losses.append(loss.item())
         return {"Loss/Value": float(self.group.mean(np.mean(losses), len(batch)))}
@@ -188,9 +184,7 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
                 advantages, correction = td_error, gae(td_error, ended, gamma=self.gamma, lam=1)
             case "vtrace":
                 ratio = ratio.view(ended.shape)
-                correction = vtrace(
-                    td_error, ratio, ended, gamma=self.gamma, lam=self.lam, rho_bar=1, c_bar=1
-                )
+                correction = vtrace(td_error, ratio, ended, gamma=self.gamma, lam=self.lam, rho_bar=1, c_bar=1)
                 # The surrogate brings the ratio of the step itself.
                 advantages = lookahead_advantage(td_error, correction, ended, discount=self.gamma * self.lam)
         advantages = advantages.flatten(0, 1)

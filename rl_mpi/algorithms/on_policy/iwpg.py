@@ -73,6 +73,4 @@ class IWPG(OnPolicyAlgorithm):
         return config.critic_network(width, members=len(self.gamma), hidden=())
 
     def values(self, observation: Tensor) -> Tensor:
-        return super().values(
-            self.actor.body.features(observation) if self.config.shared_weights else observation
-        )
+        return super().values(self.actor.body.features(observation) if self.config.shared_weights else observation)
