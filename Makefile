@@ -1,0 +1,47 @@
+# `make install`, `make demo` and `make test` each work alone on a fresh clone.
+
+PYTHON ?= python3
+VENV := .venv
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+
+# Open MPI refuses more ranks than cores, and root, unless told otherwise. MPICH ignores these.
+export OMPI_MCA_rmaps_base_oversubscribe := 1
+export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
+export OMPI_ALLOW_RUN_AS_ROOT := 1
+export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
+
+.PHONY: install demo test lint test-unit test-mpi format
+
+install: $(VENV)/installed
+
+# PyPI's MPICH would hide a cluster's own MPI, so it goes in only where there is no mpirun.
+$(VENV)/installed: setup.cfg constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --constraint constraints.txt torch
+	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	command -v mpirun >/dev/null || $(VENV)/bin/pip install --quiet mpich
+	touch $@
+
+demo: install
+	timeout 900 mpirun -np 2 python -m rl_mpi.train --alg ppo-pid --env SafetyHopperVelocity-v1 \
+		--total-steps 1e6 --cost-margin 0.2 --eval-episodes 64
+
+test: lint test-unit test-mpi
+
+lint: install
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+
+test-unit: install
+	timeout 720 pytest --quiet --numprocesses 2
+
+# Under mpi4py, a test that fails on one rank aborts the job instead of leaving the others waiting.
+test-mpi: install
+	timeout 240 mpirun -np 2 python -m mpi4py -m pytest --quiet -x -p no:cacheprovider tests/mpi
+	timeout 240 mpirun -np 3 python -m mpi4py -m pytest --quiet -x -p no:cacheprovider tests/mpi
+
+format: install
+	ruff format .
+	ruff check --fix .

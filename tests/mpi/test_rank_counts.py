@@ -1,0 +1,67 @@
+"""The rank count changes the speed, not the experiment."""
+
+import numpy as np
+import pytest
+import torch
+
+from rl_mpi import fit
+from rl_mpi.algorithms.on_policy.family import OnPolicyAlgorithm
+from rl_mpi.mpi_tools import Group, ReplicaError
+from rl_mpi.runs.evaluation import EvaluationConfig, evaluate_run
+from rl_mpi.runs.progress import as_row
+from tests.helpers import build, family, leaves, small, trained, weights
+
+VARIATIONS = [
+    {"env": "tests.tasks:DiscreteDrift"},
+    {"env_kwargs": {"costs": 2}, "adv_estimation_method": "vtrace", "shared_weights": True},
+    {"env_kwargs": {"shortest": 14}, "num_envs": 3, "steps_per_epoch": 48},
+]
+
+
+@pytest.mark.parametrize(
+    "options", [small(alg) for alg in family(OnPolicyAlgorithm)] + [small("ppo-pid", **v) for v in VARIATIONS], ids=str
+)
+def test_any_number_of_ranks_makes_the_same_update(group, options):
+    options = options | {"check_freq": 1}
+    together, alone = build(options, group), build(options)
+    start = weights(alone.actor)
+    for _ in range(3):
+        expected = as_row(alone.train_epoch())
+        assert as_row(together.train_epoch()) == pytest.approx(expected, abs=1e-4, rel=1e-4, nan_ok=True)
+    assert (weights(alone.actor) - start).abs().max() > 1e-3
+    torch.testing.assert_close(weights(together.actor), weights(alone.actor), atol=1e-4, rtol=0)
+
+
+def test_a_seed_repeats_bit_for_bit(group):
+    first, second = (leaves(trained(small("ppo-pid"), group).state_dict()) for _ in range(2))
+    assert first == second
+
+
+def test_state_moves_between_rank_counts(group):
+    alone, together = trained(small("ppo-lag"), epochs=2), build(small("ppo-lag"), group)
+    together.load_state_dict(alone.state_dict() if group.is_root else {})
+    assert group.broadcast(leaves(together.state_dict())) == leaves(alone.state_dict())
+
+
+@pytest.mark.parametrize("part", ["multiplier.value", "normaliser", "critic.weight0"])
+def test_the_replica_check_covers_more_than_the_actor(group, part):
+    algorithm = trained(small("ppo-lag"), group, epochs=1)
+    arrays = {
+        "multiplier.value": algorithm.multiplier.value,
+        "normaliser": algorithm.actor.normaliser.moments.mean,
+        "critic.weight0": algorithm.critic.weight0.detach(),
+    }
+    arrays[part] += 1e-3 * (group.rank == 1)
+    with pytest.raises(ReplicaError, match=part):
+        algorithm.check_replicas()
+
+
+@pytest.mark.parametrize(("episodes", "stochastic"), [(128, False), (2, False), (21, True)])
+def test_evaluation_files_are_the_same_bytes(group, shared_path, episodes, stochastic):
+    run = fit(**small("ppo-lag", hidden_sizes=(64, 64)), run_dir=shared_path / "run", progress="none")
+    run.evaluate(episodes=episodes, stochastic=stochastic)
+    alone = shared_path / f"alone{group.rank}"
+    evaluate_run(run.directory, EvaluationConfig(episodes=episodes, stochastic=stochastic, out=alone), Group())
+    for name in ("returns.csv", "costs.csv", "lengths.csv", "evaluation.json"):
+        assert (run.directory / name).read_bytes() == (alone / name).read_bytes()
+    assert len(np.unique(np.loadtxt(alone / "returns.csv"))) == episodes

@@ -1,0 +1,130 @@
+"""Tiny tasks whose answers are known. `--env tests.tasks:NAME` reaches each."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Drift(gymnasium.Env):
+    """A point pushed about the plane. Smooth, so that rounding does not change what happens."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    action_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, costs=1, shortest=5):
+        self.costs, self.shortest = costs, shortest
+        self.cost_limit = [0.5] * costs or None
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position, self.left = self.np_random.normal(size=2), self.shortest + self.np_random.integers(7)
+        self.terminates = self.left % 2 == 0
+        return self.position, {}
+
+    def step(self, action):
+        self.position = 0.9 * self.position + 0.3 * self.push(action) + self.np_random.normal(0, 0.05, 2)
+        self.left -= 1
+        info = {"cost": 0.1 * self.position[: self.costs] ** 2} if self.costs else {}
+        ended = self.left == 0
+        reward = -np.sum((self.position - 1) ** 2)
+        return self.position, reward, ended and self.terminates, ended and not self.terminates, info
+
+    def push(self, action):
+        assert self.action_space.contains(action)
+        return action
+
+
+class DiscreteDrift(Drift):
+    action_space = spaces.Discrete(3, start=-1)
+
+    def push(self, action):
+        return np.full(2, super().push(action))
+
+
+class Throttle(gymnasium.Env):
+    """Reward a (2 - a) and cost a, for one step. The best action is min(1, limit)."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Box(-1, 2, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        a = float(action[0])
+        return np.zeros(1, np.float32), a * (2 - a), True, False, {"cost": a}
+
+
+class Delayed(gymnasium.Env):
+    """The first action earns 1, two steps later, if it equals the first observation. Chance earns 0.5."""
+
+    observation_space = spaces.MultiDiscrete([3, 2])
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.bit = 0, int(self.np_random.integers(2))
+        return np.array([0, self.bit]), {}
+
+    def step(self, action):
+        if self.time == 0:
+            self.bit = int(action == self.bit)
+        self.time += 1
+        ended = self.time == 3
+        return np.array([self.time % 3, self.bit]), float(ended and self.bit), ended, False, {}
+
+
+class Counter(gymnasium.Env):
+    """Observes the step count, earns 1 a step and never ends. From step `fault_at` on, it commits `fault`."""
+
+    observation_space = spaces.Box(0, np.inf, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, cost=0.0, fault=None, fault_at=1):
+        self.cost, self.fault, self.fault_at, self.steps = cost, fault, fault_at, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        self.steps += 1
+        values = {"observation": self.time, "reward": 1.0, "cost": self.cost}
+        if self.fault and self.steps >= self.fault_at:
+            values[self.fault] = np.nan
+        return np.float32([values["observation"]]), values["reward"], False, False, {"cost": values["cost"]}
+
+
+class Jitter(Throttle):
+    """Costs 1 unless the action is close to the middle of its range."""
+
+    cost_limit = 0.1
+
+    def step(self, action):
+        return np.zeros(1, np.float32), 0.0, True, False, {"cost": abs(action[0] - 0.5) > 0.1}
+
+
+class SixValues(Throttle):
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        return observation, reward, info["cost"], terminated, truncated, {}
+
+
+class TextActions(Throttle):
+    action_space = spaces.Text(5)
+
+
+class SequenceObservations(Throttle):
+    observation_space = spaces.Sequence(spaces.Discrete(2))
+
+
+class CrashesOnRankOne(Drift):
+    def step(self, action):
+        from rl_mpi.mpi_tools import world
+
+        if world().rank == 1 and self.np_random.random() < 0.001:
+            raise RuntimeError("the simulator crashed")
+        return super().step(action)

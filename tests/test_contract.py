@@ -1,0 +1,68 @@
+"""What every algorithm promises. Registering one puts it under these tests."""
+
+import numpy as np
+import pytest
+import torch
+
+from rl_mpi import UsageError, fit, load_policy
+from rl_mpi.algorithms.registry import ALGORITHMS
+from rl_mpi.runs.progress import as_row
+from tests.helpers import build, leaves, progress, small, through_file, trained, weights
+
+every_algorithm = pytest.mark.parametrize("alg", ALGORITHMS)
+CONSTRAINED = [alg for alg, entry in ALGORITHMS.items() if "cost_penalty" not in entry.config.model_fields]
+
+
+@every_algorithm
+def test_a_seed_repeats_bit_for_bit_and_another_does_not(alg):
+    first = trained(small(alg))
+    torch.rand(3), np.random.rand(3)
+    assert leaves(first.state_dict()) == leaves(trained(small(alg)).state_dict())
+    assert not torch.equal(weights(first.actor), weights(trained(small(alg, seed=1)).actor))
+
+
+@every_algorithm
+def test_saved_state_continues_exactly(alg):
+    unbroken, restored = trained(small(alg), epochs=2), build(small(alg))
+    restored.load_state_dict(through_file(unbroken.state_dict()))
+    for _ in range(2):
+        unbroken.train_epoch(), restored.train_epoch()
+    assert leaves(restored.state_dict()) == leaves(unbroken.state_dict())
+
+
+@every_algorithm
+def test_a_run_saves_the_policy_that_it_trained(alg, tmp_path):
+    options = small(alg)
+    fit(**options, run_dir=tmp_path, progress="none")
+    algorithm, observation = trained(options), torch.tensor([[0.3, -0.2]])
+    expected = algorithm.spec.actions.decode(algorithm.actor.act(observation, None).detach().numpy())[0]
+    np.testing.assert_array_equal(load_policy(tmp_path).act(observation[0].numpy()), expected)
+    rows = progress(tmp_path, times=True)
+    assert [row["TotalEnvSteps"] for row in rows] == ["64", "128", "192", "256"]
+    assert {"Epoch", "EpRet/Mean", "EpCosts/Mean", "EpLen/Mean", "Time", "FPS", "CumulativeCost"} <= rows[0].keys()
+
+
+@every_algorithm
+def test_discrete_actions_and_two_costs_train(alg):
+    algorithm = build(small(alg, env="tests.tasks:DiscreteDrift", env_kwargs={"costs": 2}))
+    before = weights(algorithm.actor)
+    rows = [as_row(algorithm.train_epoch()) for _ in range(3)]
+    assert rows[0].keys() == rows[-1].keys()
+    assert np.isfinite(list(rows[-1].values())).all()
+    assert "EpCosts/Mean/1" in rows[-1]
+    assert not torch.equal(before, weights(algorithm.actor))
+
+
+@every_algorithm
+def test_an_epoch_in_which_no_episode_ends_leaves_the_multiplier_waiting(alg):
+    algorithm = build(small(alg, env_kwargs={"shortest": 999}))
+    before = algorithm.multiplier and algorithm.multiplier.value.tolist()
+    assert np.isnan([algorithm.train_epoch()["EpRet/Mean"] for _ in range(3)]).all()
+    assert before == (algorithm.multiplier and algorithm.multiplier.value.tolist())
+    assert weights(algorithm.actor).isfinite().all()
+
+
+@pytest.mark.parametrize("alg", CONSTRAINED)
+def test_a_constrained_algorithm_refuses_a_task_without_cost(alg):
+    with pytest.raises(UsageError, match=r'info\["cost"\]'):
+        build(small(alg, env_kwargs={"costs": 0}))

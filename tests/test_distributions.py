@@ -1,0 +1,50 @@
+import pytest
+import torch
+from scipy import stats
+from torch import distributions as reference
+
+from rl_mpi.ops.distributions import Categorical, Gaussian
+from rl_mpi.ops.losses import clipped_surrogate, surrogate
+
+
+def gaussians():
+    mean, log_std = torch.randn(5, 6), torch.randn(6) / 2
+    return Gaussian(mean, log_std), reference.Independent(reference.Normal(mean, log_std.exp()), 1)
+
+
+def categoricals():
+    logits = torch.randn(5, 6)
+    return Categorical(logits), reference.OneHotCategorical(logits=logits)
+
+
+@pytest.mark.parametrize("pair", [gaussians, categoricals])
+def test_distributions_agree_with_torchs(pair):
+    (p, torch_p), (q, torch_q) = pair(), pair()
+    action, rows = torch_p.sample(), torch.tensor([3, 0])
+    torch.testing.assert_close(p.log_prob(action), torch_p.log_prob(action))
+    torch.testing.assert_close(p.entropy(), torch_p.entropy())
+    torch.testing.assert_close(p.kl(q), reference.kl_divergence(torch_p, torch_q))
+    torch.testing.assert_close(p.mode(), torch_p.mode.float())
+    torch.testing.assert_close(p[rows].log_prob(action[rows]), torch_p.log_prob(action)[rows])
+
+
+def test_gaussian_kl_is_summed_over_dimensions():
+    p, q = Gaussian(torch.zeros(1, 6), torch.zeros(6)), Gaussian(torch.ones(1, 6), torch.zeros(6))
+    assert p.kl(q).item() == 3
+
+
+def test_samples_follow_their_distributions():
+    noise, probabilities = torch.randn(20_000, 3), torch.tensor([0.125, 0.25, 0.625])
+    counts = Categorical(probabilities.log()).sample(noise).sum(0)
+    assert stats.chisquare(counts, probabilities * len(noise)).pvalue > 0.01
+    draws = Gaussian(torch.full((3,), 2.0), torch.full((3,), 0.5).log()).sample(noise)
+    assert stats.kstest(draws.flatten(), stats.norm(2, 0.5).cdf).pvalue > 0.01
+
+
+@pytest.mark.parametrize(
+    ("ratio", "advantage", "slope"), [(1.1, 2, -2), (1.3, 2, 0), (0.7, 2, -2), (0.7, -2, 0), (1.3, -2, 2)]
+)
+def test_clipping_stops_only_the_gains(ratio, advantage, slope):
+    ratio = torch.tensor(ratio, requires_grad=True)
+    assert torch.autograd.grad(clipped_surrogate(ratio, torch.tensor(advantage), clip=0.2), ratio)[0] == slope
+    assert torch.autograd.grad(surrogate(ratio, torch.tensor(advantage)), ratio)[0] == -advantage

@@ -1,0 +1,104 @@
+"""Every option that an algorithm accepts changes what it learns."""
+
+from functools import cache
+
+import pytest
+import torch
+
+from rl_mpi import UsageError
+from rl_mpi.algorithms.config import RunConfig
+from rl_mpi.algorithms.registry import ALGORITHMS, parse_config
+from tests.helpers import build, small, trained, weights
+
+# Option -> another value, and the options that it needs in order to matter.
+CHANGES = {
+    "activation": ("relu", {}),
+    "adv_estimation_method": ("vtrace", {}),
+    "clip_ratio": (0.001, {}),
+    "cost_margin": (0.5, {}),
+    "cost_penalty": (1, {}),
+    "critic_activation": ("elu", {}),
+    "critic_hidden_sizes": ((5,), {}),
+    "critic_weight_init": ("xavier_uniform", {}),
+    "entropy_coef": (0.5, {}),
+    "final_std": (0.1, {}),
+    "gamma": (0.5, {}),
+    "gamma_c": (0.5, {"cost_penalty": 1}),
+    "hidden_sizes": ((4, 4), {}),
+    "init_std": (0.3, {}),
+    "lagrange_init": (0.123, {}),
+    "lagrange_lr": (0.5, {}),
+    "lagrange_max": (0.001, {"lagrange_init": 0}),
+    "lam": (0.5, {}),
+    "lam_c": (0.5, {"cost_penalty": 1}),
+    "lr_decay": (0.3, {}),
+    "max_grad_norm": (1e-3, {}),
+    "max_grad_value": (1e-3, {}),
+    "min_std": (0.6, {"init_std": 0.6}),
+    "num_mini_batches": (4, {}),
+    "optimizer": ("sgd", {}),
+    "optimizer_eps": (0.1, {}),
+    "optimizer_momentum": (0.5, {}),
+    "optimizer_square_decay": (0.5, {}),
+    "pi_lr": (0.02, {}),
+    "pi_mini_batches": (2, {}),
+    "pid_kd": (3, {"cost_limit": 1.2}),
+    "pid_ki": (0.5, {}),
+    "pid_kp": (3, {}),
+    "scale_rewards": (False, {}),
+    "shared_weights": (True, {}),
+    "standardize_advantages": (False, {}),
+    "standardize_obs": (False, {}),
+    "target_kl": (1e-9, {}),
+    "train_pi_iterations": (1, {}),
+    "train_v_iterations": (1, {}),
+    "vf_coef": (5, {"shared_weights": True}),
+    "vf_lr": (0.02, {}),
+    "weight_init": ("kaiming_uniform", {}),
+}
+
+
+def cases():
+    """Each option once for each class of algorithm, in the first variant that has it."""
+    first = {}
+    for alg, entry in ALGORITHMS.items():
+        for name in entry.config.model_fields.keys() - RunConfig.model_fields.keys():
+            first.setdefault((entry.algorithm, name), (alg, name))
+    return sorted(first.values())
+
+
+@cache
+def outcome(alg, options):
+    fields = ALGORITHMS[alg].config.model_fields
+    return weights(trained(small(alg, **{name: value for name, value in options if name in fields})).actor)
+
+
+@pytest.mark.parametrize(("alg", "name"), cases())
+def test_an_option_changes_the_policy(alg, name):
+    value, needs = CHANGES[name]
+    assert not torch.equal(outcome(alg, (*needs.items(),)), outcome(alg, (*needs.items(), (name, value))))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"pid_kp": 1}, "--pid-kp does not apply to ppo"),
+        ({"lam_c": 0.5}, "--lam-c has no effect"),
+        ({"vf_coef": 2}, "--vf-coef has no effect"),
+        ({"lam": 0.5, "adv_estimation_method": "plain"}, "--lam has no effect"),
+        ({"init_std": 2, "env": "CartPole-v1"}, "--init-std has no effect"),
+        ({"entropy_coef": 0.1, "final_std": 0.1}, "--entropy-coef has no effect"),
+        ({"optimizer_eps": 0.1, "optimizer": "sgd"}, "--optimizer-eps has no effect"),
+        ({"critic_hidden_sizes": 4, "shared_weights": True}, "--critic-hidden-sizes has no effect"),
+    ],
+)
+def test_an_option_that_would_change_nothing_is_refused(options, message):
+    with pytest.raises(UsageError, match=message):
+        build(small("ppo", **options))
+
+
+def test_num_envs_grows_to_the_rank_count_only_when_unset():
+    options, spec = {"alg": "ppo", "env": "tests.tasks:Drift"}, build(small("ppo")).spec
+    assert parse_config(options).resolved(spec, ranks=40).num_envs == 40
+    with pytest.raises(UsageError, match="fewer than the 40 ranks"):
+        parse_config(options | {"num_envs": 16}).resolved(spec, ranks=40)
