@@ -32,14 +32,14 @@ def _whole_number(value: Any) -> Any:
     return _number(value)
 
 
-def _several(value: Any) -> Any:
+def several(value: Any) -> Any:
     """Reads `64`, `64 64`, `64,64` and `[64, 64]`."""
     if isinstance(value, str):
         return value.strip("[]()").replace(",", " ").split()
     return value if isinstance(value, list | tuple) else np.atleast_1d(value).tolist()
 
 
-def _json(value: Any) -> Any:
+def from_json(value: Any) -> Any:
     try:
         return json.loads(value) if isinstance(value, str) else json.loads(json.dumps(value))
     except (TypeError, ValueError) as error:
@@ -54,9 +54,9 @@ NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
 ProperFraction = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_number)]
 Width = Annotated[int, Field(ge=1, le=8192), BeforeValidator(_whole_number)]
-Widths = Annotated[tuple[Width, ...], BeforeValidator(_several)]
-PerCost = Annotated[tuple[NonNegative, ...], Field(min_length=1), BeforeValidator(_several)]
-JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_json)]
+Widths = Annotated[tuple[Width, ...], BeforeValidator(several)]
+PerCost = Annotated[tuple[NonNegative, ...], Field(min_length=1), BeforeValidator(several)]
+JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(from_json)]
 
 
 class Options(BaseModel):

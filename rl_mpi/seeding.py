@@ -17,6 +17,8 @@ class Purpose(IntEnum):
     WEIGHTS = 3
     ACTION_NOISE = 4
     MINIBATCHES = 5
+    REPLAY = 6
+    LOTS = 7
 
 
 def generator(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:

@@ -4,10 +4,13 @@ import csv
 import io
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 
 from rl_mpi.algorithms.registry import ALGORITHMS, lookup, parse_config
 from rl_mpi.envs.loading import load_task
+from rl_mpi.experience.collector import Transition
+from rl_mpi.experience.replay import PrioritisedReplay, Replay
 from rl_mpi.mpi_tools import Group
 
 _SMALL = {
@@ -19,13 +22,18 @@ _SMALL = {
     "train_pi_iterations": 3,
     "train_v_iterations": 2,
     "num_mini_batches": 2,
+    "warmup_steps": 32,
+    "batch_size": 16,
+    "buffer_size": 100,
+    "updates_per_step": 0.125,
 }
 
 
 def small(alg, **options):
     """Options that make an epoch of `alg` take milliseconds."""
-    fields = lookup(alg).config.model_fields
-    return {"alg": alg, "env": "tests.tasks:Drift"} | {k: v for k, v in _SMALL.items() if k in fields} | options
+    config = lookup(alg).config
+    task = {"alg": alg, "env": "tests.tasks:Team" if config.multi_agent else "tests.tasks:Drift"}
+    return task | {name: value for name, value in _SMALL.items() if name in config.model_fields} | options
 
 
 def build(options, group=None):
@@ -72,3 +80,20 @@ def flags(options):
 def progress(directory, times=False):
     rows = csv.DictReader((directory / "progress.csv").read_text().splitlines())
     return [{k: v for k, v in row.items() if times or not k.startswith(("Time", "FPS"))} for row in rows]
+
+
+def numbered_step(t, envs=2):
+    """A transition whose observation is its time and its environment."""
+    observation, never = np.float32([[t, env] for env in range(envs)]), np.zeros(envs, bool)
+    return Transition(observation, 0 * observation, observation, observation + np.float32([1, 0]), never, never)
+
+
+def numbered_replay(steps, envs=2, length=64, n_step=1, gamma=(0.9,), alpha=0, group=None):
+    spec, layout = load_task("tests.tasks:Drift", {}).spec, {"length": length, "gamma": gamma, "n_step": n_step}
+    if alpha:
+        replay = PrioritisedReplay(spec, group or Group(), alpha=alpha, epsilon=1e-6, envs=envs, **layout)
+    else:
+        replay = Replay(spec, envs=envs, **layout)
+    for t in range(steps):
+        replay.add(numbered_step(t, envs))
+    return replay

@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
 
 class Drift(gymnasium.Env):
@@ -117,6 +118,10 @@ class TextActions(Throttle):
     action_space = spaces.Text(5)
 
 
+class UnboundedActions(Throttle):
+    action_space = spaces.Box(-np.inf, np.inf, (1,))
+
+
 class SequenceObservations(Throttle):
     observation_space = spaces.Sequence(spaces.Discrete(2))
 
@@ -128,3 +133,56 @@ class CrashesOnRankOne(Drift):
         if world().rank == 1 and self.np_random.random() < 0.001:
             raise RuntimeError("the simulator crashed")
         return super().step(action)
+
+
+class Team(ParallelEnv):
+    """Two pilots and a switch, each of whom sees a fresh number every step and should act to match it.
+
+    A pilot earns -(a - o)^2, and the switch 1 for telling the sign. With `leaves`, the second pilot is
+    "terminated" or "truncated" after two steps. The team pays the square of the first pilot's action.
+    """
+
+    possible_agents = ("left", "switch", "right")
+
+    def __init__(self, costs=1, shortest=5, leaves=None):
+        self.costs, self.shortest, self.leaves = costs, shortest, leaves
+        self.cost_limit = [0.1] * costs or None
+
+    def observation_space(self, agent):
+        return spaces.Box(-1, 1, (2 if agent == "switch" else 1,), np.float64)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2) if agent == "switch" else spaces.Box(-1, 1, (1,))
+
+    def reset(self, seed=None, options=None):
+        self.rng, self.agents, self.time = np.random.default_rng(seed), list(self.possible_agents), 0
+        self.length = self.shortest + self.rng.integers(3)
+        return self.observe(), {}
+
+    def observe(self):
+        self.seen = {a: self.rng.uniform(-0.8, 0.8, self.observation_space(a).shape) for a in self.agents}
+        return self.seen
+
+    def reward(self, agent, actions):
+        action, number = actions[agent], self.seen[agent][0]
+        return float(action == (number > 0)) if agent == "switch" else -((action[0] - number) ** 2)
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        assert all(self.action_space(agent).contains(action) for agent, action in actions.items())
+        rewards = {agent: self.reward(agent, actions) for agent in actions}
+        self.time += 1
+        ends = {a: self.leaves if (a, self.time) == ("right", 2) else None for a in actions}
+        ends = dict.fromkeys(actions, "truncated") if self.time == self.length else ends
+        infos = {"left": {"cost": np.repeat(actions["left"] ** 2, self.costs)}} if self.costs else {}
+        observations, self.agents = self.observe(), [agent for agent in actions if not ends[agent]]
+        flags = ({agent: end == kind for agent, end in ends.items()} for kind in ("terminated", "truncated"))
+        return observations, rewards, *flags, infos
+
+
+class Rivals(Team):
+    """The left pilot wants to be at 0.5 and the right one away from it; the right one wants to be with the left."""
+
+    def reward(self, agent, actions):
+        left, right = actions["left"][0], actions["right"][0]
+        return {"left": -((left - 0.5) ** 2) + (right - left) ** 2 / 4, "right": -((right - left) ** 2)}.get(agent, 0)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
 from rl_mpi import UsageError, fit, load_policy
 from rl_mpi.algorithms.registry import ALGORITHMS
@@ -34,9 +35,11 @@ def test_saved_state_continues_exactly(alg):
 def test_a_run_saves_the_policy_that_it_trained(alg, tmp_path):
     options = small(alg)
     fit(**options, run_dir=tmp_path, progress="none")
-    algorithm, observation = trained(options), torch.tensor([[0.3, -0.2]])
-    expected = algorithm.spec.actions.decode(algorithm.actor.act(observation, None).detach().numpy())[0]
-    np.testing.assert_array_equal(load_policy(tmp_path).act(observation[0].numpy()), expected)
+    algorithm = trained(options)
+    spec, rows = algorithm.spec, algorithm.collector.envs.observation[:1]
+    expected = spec.actions.decode(algorithm.actor.act(torch.from_numpy(rows), None).detach().numpy())[0]
+    observation = spaces.unflatten(spec.observation_space, rows[0, : spaces.flatdim(spec.observation_space)])
+    np.testing.assert_equal(load_policy(tmp_path).act(observation), expected)
     rows = progress(tmp_path, times=True)
     assert [row["TotalEnvSteps"] for row in rows] == ["64", "128", "192", "256"]
     assert {"Epoch", "EpRet/Mean", "EpCosts/Mean", "EpLen/Mean", "Time", "FPS", "CumulativeCost"} <= rows[0].keys()
@@ -44,7 +47,8 @@ def test_a_run_saves_the_policy_that_it_trained(alg, tmp_path):
 
 @every_algorithm
 def test_discrete_actions_and_two_costs_train(alg):
-    algorithm = build(small(alg, env="tests.tasks:DiscreteDrift", env_kwargs={"costs": 2}))
+    discrete = {} if alg.startswith(("sac", "maddpg")) else {"env": "tests.tasks:DiscreteDrift"}
+    algorithm = build(small(alg, **discrete, env_kwargs={"costs": 2}))
     before = weights(algorithm.actor)
     rows = [as_row(algorithm.train_epoch()) for _ in range(3)]
     assert rows[0].keys() == rows[-1].keys()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rl_mpi.mpi_tools import Group, RunningMoments
 from rl_mpi.networks.mlp import MLP
-from rl_mpi.networks.normalisers import ObservationNormaliser, ReturnScale
+from rl_mpi.networks.normalisers import ObservationNormaliser, SignalScale
 from rl_mpi.networks.optimisers import OptimiserConfig, make_optimiser
 from tests.helpers import weights
 
@@ -77,6 +77,6 @@ def test_observations_are_standardised_and_a_constant_feature_stays_finite():
 
 
 def test_a_return_that_never_varies_is_not_blown_up():
-    scale = ReturnScale(3)
+    scale = SignalScale(3)
     scale.update([[-2, 0, 50], [2, 0, 50]], Group())
     assert scale.scale.tolist() == [2, 1, 5]

@@ -12,20 +12,27 @@ from tests.helpers import build, small, trained, weights
 
 # Option -> another value, and the options that it needs in order to matter.
 CHANGES = {
-    "activation": ("relu", {}),
+    "activation": ("silu", {}),
     "adv_estimation_method": ("vtrace", {}),
+    "batch_size": (9, {}),
+    "buffer_size": (20, {}),
     "clip_ratio": (0.001, {}),
     "cost_margin": (0.5, {}),
     "cost_penalty": (1, {}),
     "critic_activation": ("elu", {}),
     "critic_hidden_sizes": ((5,), {}),
+    "critic_visible_actors": ('{"left": ["left"]}', {}),
     "critic_weight_init": ("xavier_uniform", {}),
     "entropy_coef": (0.5, {}),
     "final_std": (0.1, {}),
+    "freeze": ("targets", {}),
     "gamma": (0.5, {}),
     "gamma_c": (0.5, {"cost_penalty": 1}),
+    "gumbel_temperature": (0.3, {"env": "tests.tasks:DiscreteDrift"}),
     "hidden_sizes": ((4, 4), {}),
+    "huber_delta": (0.01, {}),
     "init_std": (0.3, {}),
+    "init_temperature": (2, {}),
     "lagrange_init": (0.123, {}),
     "lagrange_lr": (0.5, {}),
     "lagrange_max": (0.001, {"lagrange_init": 0}),
@@ -35,42 +42,63 @@ CHANGES = {
     "max_grad_norm": (1e-3, {}),
     "max_grad_value": (1e-3, {}),
     "min_std": (0.6, {"init_std": 0.6}),
+    "n_step": (3, {}),
+    "noise": ("uniform", {}),
+    "noise_clip": (0.5, {"noise": "clipped_normal"}),
+    "noise_std": (0.77, {}),
     "num_mini_batches": (4, {}),
     "optimizer": ("sgd", {}),
     "optimizer_eps": (0.1, {}),
     "optimizer_momentum": (0.5, {}),
     "optimizer_square_decay": (0.5, {}),
+    "ou_theta": (0.5, {"noise": "ou"}),
+    "output_penalty": (1, {}),
+    "per_alpha": (0.9, {}),
+    "per_beta": (0.9, {"per_alpha": 1}),
+    "per_epsilon": (1, {"per_alpha": 1}),
     "pi_lr": (0.02, {}),
     "pi_mini_batches": (2, {}),
     "pid_kd": (3, {"cost_limit": 1.2}),
     "pid_ki": (0.5, {}),
     "pid_kp": (3, {}),
+    "policy_delay": (3, {}),
     "scale_rewards": (False, {}),
     "shared_weights": (True, {}),
     "standardize_advantages": (False, {}),
     "standardize_obs": (False, {}),
+    "sub_policy_num": (1, {}),
+    "target_entropy": (9, {}),
     "target_kl": (1e-9, {}),
+    "target_noise": (0.05, {}),
+    "target_noise_clip": (0.01, {}),
+    "target_update_freq": (3, {}),
+    "tau": (0.5, {}),
     "train_pi_iterations": (1, {}),
     "train_v_iterations": (1, {}),
+    "updates_per_step": (0.2, {}),
     "vf_coef": (5, {"shared_weights": True}),
     "vf_lr": (0.02, {}),
-    "weight_init": ("kaiming_uniform", {}),
+    "vf_lr_decay": (0.1, {}),
+    "warmup_steps": (70, {}),
+    "weight_init": ("xavier_normal", {}),
 }
 
 
 def cases():
-    """Each option once for each class of algorithm, in the first variant that has it."""
+    """Each option once for each class of algorithm, and a multiplier's once: they all weigh its value alike."""
     first = {}
     for alg, entry in ALGORITHMS.items():
         for name in entry.config.model_fields.keys() - RunConfig.model_fields.keys():
-            first.setdefault((entry.algorithm, name), (alg, name))
+            shared = name.startswith(("lagrange_", "pid_", "cost_margin"))
+            first.setdefault((None if shared else entry.algorithm, name), (alg, name))
     return sorted(first.values())
 
 
 @cache
 def outcome(alg, options):
-    fields = ALGORITHMS[alg].config.model_fields
-    return weights(trained(small(alg, **{name: value for name, value in options if name in fields})).actor)
+    config = ALGORITHMS[alg].config
+    names = config.model_fields.keys() - ({"env"} if config.multi_agent else set())
+    return weights(trained(small(alg, **{name: value for name, value in options if name in names})).actor)
 
 
 @pytest.mark.parametrize(("alg", "name"), cases())

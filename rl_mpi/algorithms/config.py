@@ -91,6 +91,7 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
 
     cost_options: ClassVar[tuple[str, ...]] = ("gamma_c",)
     """Options that matter only when costs are learned."""
+    multi_agent: ClassVar[bool] = False
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -105,6 +106,10 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
 
     def resolved(self, spec: TaskSpec, ranks: int) -> Self:
         """This config with all that depends on the task and the job filled in. Resolving twice is harmless."""
+        if spec.multi_agent and not self.multi_agent:
+            raise UsageError(f"{self.env} is a multi-agent task, and {self.alg} trains one agent; use maddpg.")
+        if self.multi_agent and not spec.multi_agent:
+            raise UsageError(f"{self.env} is a single-agent task, and {self.alg} needs a PettingZoo one; use ddpg.")
         num_envs, needed = self.num_envs, self.acting_ranks(ranks)
         if "num_envs" not in self.model_fields_set:
             num_envs = max(num_envs, needed)

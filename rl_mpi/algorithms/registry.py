@@ -7,6 +7,10 @@ from typing import Any
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
+from rl_mpi.algorithms.off_policy.ddpg import DDPG, DDPGConfig, DDPGPERConfig
+from rl_mpi.algorithms.off_policy.maddpg import MADDPG, MADDPGConfig
+from rl_mpi.algorithms.off_policy.sac import SAC, SACConfig
+from rl_mpi.algorithms.off_policy.td3 import TD3, TD3Config
 from rl_mpi.algorithms.on_policy.iwpg import IWPG, IWPGConfig
 from rl_mpi.algorithms.on_policy.ppo import PPO, PPOConfig
 from rl_mpi.constraints import DualAscentConfig, PenaltyConfig, PIDConfig
@@ -32,7 +36,15 @@ def _with_multipliers(
     return {name + suffix: Entry(algorithm, (variant, config)) for suffix, variant in variants.items()}
 
 
-ALGORITHMS = {**_with_multipliers("iwpg", IWPG, IWPGConfig), **_with_multipliers("ppo", PPO, PPOConfig)}
+ALGORITHMS = {
+    **_with_multipliers("iwpg", IWPG, IWPGConfig),
+    **_with_multipliers("ppo", PPO, PPOConfig),
+    **_with_multipliers("ddpg", DDPG, DDPGConfig),
+    **_with_multipliers("ddpg-per", DDPG, DDPGPERConfig),
+    **_with_multipliers("td3", TD3, TD3Config),
+    **_with_multipliers("sac", SAC, SACConfig),
+    **_with_multipliers("maddpg", MADDPG, MADDPGConfig),
+}
 
 
 def lookup(name: object) -> Entry:

@@ -71,12 +71,13 @@ def blend_advantages(
 ) -> Tensor:
     """The advantage of the Lagrangian, [row], from that of each signal in units of `scale`, [row, signal].
 
-    An adaptive multiplier weighs signals that were standardised one by one. In their own units, the weight
-    that balances them would differ by orders of magnitude between tasks, and drift within a run. A fixed
-    penalty keeps its plain meaning, reward - penalty x cost.
+    An adaptive multiplier weighs the signals in those units. In their own, the weight that balances them would
+    differ by orders of magnitude between tasks. A fixed penalty keeps its plain meaning, reward - penalty x cost.
+
+    Only the blend is standardised. Done signal by signal, it would blow up the critic's noise where there is no
+    cost, and the policy would swing between reward and cost instead of settling where they balance.
     """
     weights = torch.tensor([1.0, *(-multiplier.value if multiplier else ())], dtype=torch.float32)
-    if multiplier and multiplier.adaptive:
-        return (standardise(advantages, group) if standardised else advantages) @ (weights / weights.abs().sum())
-    blended = advantages @ (weights * scale / scale[0])[:, None]
+    weights = weights / weights.abs().sum() if multiplier and multiplier.adaptive else weights * scale / scale[0]
+    blended = advantages @ weights[:, None]
     return (standardise(blended, group) if standardised else blended)[:, 0]

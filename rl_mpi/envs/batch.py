@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from gymnasium import spaces
 
 from rl_mpi.envs.spaces import ActionCodec, describe, rebuild
+from rl_mpi.envs.team import TeamCodec, TeamLayout
 from rl_mpi.errors import UsageError
 from rl_mpi.state import State
 
@@ -35,11 +36,18 @@ class Simulators(ABC):
         """Starts an episode in one copy, and returns its flat observation."""
 
     @abstractmethod
-    def step(self, rows: np.ndarray, actions: np.ndarray) -> Step:
+    def step(self, rows: np.ndarray, actions: Any) -> Step:
         """Steps the copies in `rows`, with actions that are already in the environment's own space."""
 
     def close(self) -> None:  # noqa: B027 - most simulators hold nothing to release.
         pass
+
+
+def separate_copies(make: Callable[[], Any], count: int) -> list[Any]:
+    envs = [make() for _ in range(count)]
+    if len({id(env.unwrapped) for env in envs}) < count:
+        raise UsageError("The environment factory returned the same object twice; it must build a new one.")
+    return envs
 
 
 @dataclass(frozen=True)
@@ -52,18 +60,28 @@ class TaskSpec:
     cost_limit: tuple[float, ...] | None
     """The limit that the task itself declares."""
     max_ep_len: int | None
+    multi_agent: bool = False
+    """If so, both spaces are Dicts by agent."""
 
-    @property
+    @cached_property
     def observation_size(self) -> int:
-        return spaces.flatdim(self.observation_space)
+        return self.team.size if self.multi_agent else spaces.flatdim(self.observation_space)
 
     @property
     def num_rewards(self) -> int:
-        return 1
+        return len(self.team.agents) if self.multi_agent else 1
 
     @cached_property
-    def actions(self) -> ActionCodec:
-        return ActionCodec(self.action_space)
+    def actions(self) -> ActionCodec | TeamCodec:
+        return self.team_actions if self.multi_agent else ActionCodec(self.action_space)
+
+    @cached_property
+    def team(self) -> TeamLayout:
+        return TeamLayout(cast(spaces.Dict, self.observation_space))
+
+    @cached_property
+    def team_actions(self) -> TeamCodec:
+        return TeamCodec(cast(spaces.Dict, self.action_space))
 
     def describe(self) -> State:
         return {
@@ -72,6 +90,7 @@ class TaskSpec:
             "num_costs": self.num_costs,
             "cost_limit": self.cost_limit,
             "max_ep_len": self.max_ep_len,
+            "multi_agent": self.multi_agent,
         }
 
     @classmethod

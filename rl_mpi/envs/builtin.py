@@ -14,7 +14,11 @@ from rl_mpi.envs.batch import Simulators, TaskSpec
 ROBOTS = ("Hopper", "HalfCheetah", "Swimmer", "Walker2d", "Ant", "Humanoid")
 
 # Id -> (class, its first argument, steps an episode). Named rather than imported, since MuJoCo is optional.
-TASKS = {f"Safety{robot}Velocity-v1": ("rl_mpi.envs.velocity:VelocitySimulators", robot, 1000) for robot in ROBOTS}
+TASKS: dict[str, tuple[str, Any, int]] = {
+    **{f"Safety{robot}Velocity-v1": ("rl_mpi.envs.velocity:VelocitySimulators", robot, 1000) for robot in ROBOTS},
+    "SafetyFuel-v0": ("rl_mpi.envs.fuel:FuelSimulators", 20, 20),
+}
+TEAM_TASKS = {"SafetySpread-v0": "rl_mpi.envs.spread:SafetySpread"}
 
 
 class BuiltinSimulators(Simulators):

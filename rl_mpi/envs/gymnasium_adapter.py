@@ -1,7 +1,6 @@
 """Any Gymnasium environment as a task."""
 
-import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -9,14 +8,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rl_mpi.envs.batch import Simulators, Step, Task, TaskSpec
+from rl_mpi.envs.batch import Simulators, Step, Task, TaskSpec, separate_copies
+from rl_mpi.envs.costs import CostCheck, as_limit, count_costs
 from rl_mpi.envs.spaces import ActionCodec, describe
 from rl_mpi.errors import UsageError
-
-log = logging.getLogger(__name__)
-
-PROBE_STEPS = 100
-"""How many random steps a task gets to show whether it reports a cost."""
 
 
 def gymnasium_task(name: str, probe: gymnasium.Env, make: Callable[[], gymnasium.Env], max_ep_len: int | None) -> Task:
@@ -26,8 +21,8 @@ def gymnasium_task(name: str, probe: gymnasium.Env, make: Callable[[], gymnasium
     spec = TaskSpec(
         probe.observation_space,
         probe.action_space,
-        num_costs=_count_costs(name, probe),
-        cost_limit=None if limit is None else tuple(np.ravel(limit).astype(float).tolist()),
+        num_costs=count_costs(name, _reported_costs(name, probe)),
+        cost_limit=as_limit(limit),
         max_ep_len=max_ep_len,
     )
     probe.close()
@@ -36,14 +31,12 @@ def gymnasium_task(name: str, probe: gymnasium.Env, make: Callable[[], gymnasium
 
 class GymnasiumSimulators(Simulators):
     def __init__(self, make: Callable[[], gymnasium.Env], spec: TaskSpec, size: int) -> None:
-        self._envs = [make() for _ in range(size)]
-        if len({id(env.unwrapped) for env in self._envs}) < size:
-            raise UsageError("The environment factory returned the same object twice; it must build a new one.")
+        self._envs = separate_copies(make, size)
         self._num_costs, self._size = spec.num_costs, spec.observation_size
         space = spec.observation_space
         self._flatten: Any = np.ravel if isinstance(space, spaces.Box) else partial(spaces.flatten, space)
         self._discrete = spec.actions.discrete
-        self._warned = False
+        self._check = CostCheck(spec.num_costs)
 
     def reset(self, row: int, seed: int) -> np.ndarray:
         return self._flatten(self._envs[row].reset(seed=seed)[0])
@@ -61,23 +54,13 @@ class GymnasiumSimulators(Simulators):
             observation, reward, cost, terminated, truncated = _unpack(self._envs[row].step(action))
             step.observation[i] = self._flatten(observation)
             step.reward[i], step.terminated[i], step.truncated[i] = reward, terminated, truncated
-            if cost is not None and self._fits(cost):
+            if self._check.accepts(cost):
                 step.cost[i] = cost
         return step
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
-
-    def _fits(self, cost: Any) -> bool:
-        if self._num_costs == 0:
-            if not self._warned:
-                log.warning("A cost is ignored, because the first %d steps reported none.", PROBE_STEPS)
-            self._warned = True
-            return False
-        if np.size(cost) != self._num_costs:
-            raise UsageError(f"The task reported {self._num_costs} costs a step at first, and now {cost}.")
-        return True
 
 
 def _unpack(result: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -93,19 +76,15 @@ def _unpack(result: tuple[Any, ...]) -> tuple[Any, ...]:
     )
 
 
-def _count_costs(name: str, env: gymnasium.Env) -> int:
+def _reported_costs(name: str, env: gymnasium.Env) -> Iterator[Any]:
     codec, rng = ActionCodec(env.action_space), np.random.default_rng(0)
     size, ended = spaces.flatdim(env.observation_space), True
-    for action in codec.decode(rng.uniform(-1, 1, (PROBE_STEPS, codec.size))):
+    while True:
         if ended:
             env.reset(seed=0)
-        result = env.step(action.item() if codec.discrete else action)
-        observation, _, cost, terminated, truncated = _unpack(result)
+        (action,) = codec.decode(rng.uniform(-1, 1, (1, codec.size)))
+        observation, _, cost, terminated, truncated = _unpack(env.step(action.item() if codec.discrete else action))
         if len(spaces.flatten(env.observation_space, observation)) != size:
             raise UsageError(f"{name} gave the observation {observation}, which does not fit its space.")
-        if cost is not None:
-            if np.asarray(cost).dtype.kind not in "biuf" or np.ndim(cost) > 1:
-                raise UsageError(f"{name} reports the cost {cost!r}; it must be a number or a vector.")
-            return np.size(cost)
+        yield cost
         ended = terminated or truncated
-    return 0

@@ -5,13 +5,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import gymnasium
 
 from rl_mpi.envs.batch import Task
-from rl_mpi.envs.builtin import BuiltinEnv, builtin_simulators
+from rl_mpi.envs.builtin import TEAM_TASKS, BuiltinEnv, builtin_simulators
 from rl_mpi.envs.gymnasium_adapter import gymnasium_task
+from rl_mpi.envs.pettingzoo_adapter import pettingzoo_task
 from rl_mpi.errors import UsageError, suggestion
 
 EnvFactory = Callable[..., Any]
@@ -34,12 +36,16 @@ def load_task(
         probe = make()
     except (gymnasium.error.Error, ImportError) as error:
         raise UsageError(f"Cannot make {name}: {error}") from error
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, AssertionError) as error:
         if not kwargs:
             raise
         raise UsageError(f"Cannot make {name} with --env-kwargs {dict(kwargs)}: {error}") from error
+    if hasattr(probe, "agent_iter"):
+        raise UsageError(f"{name} has PettingZoo's turn-based API; use its parallel_env.")
     if not isinstance(probe, gymnasium.Env):
-        raise UsageError(f"{name} gave a {type(probe).__name__}, which is not a gymnasium.Env.")
+        if hasattr(probe, "possible_agents"):
+            return pettingzoo_task(name, probe, make, max_ep_len)
+        raise UsageError(f"{name} gave a {type(probe).__name__}, not a gymnasium.Env or a pettingzoo.ParallelEnv.")
 
     own_limit = kwargs.get("max_episode_steps", registered_limit) if registered_limit else None
     limits = (max_ep_len, own_limit, probe.spec and probe.spec.max_episode_steps)
@@ -67,8 +73,32 @@ def _find(name: str) -> tuple[EnvFactory, int | None]:
         if callable(found := getattr(module, env_id, None)):
             return found, None
     if env_id not in gymnasium.registry:
-        nearest = suggestion(env_id, gymnasium.registry)
-        raise UsageError(f"Unknown task {name}: --env takes a registered id, or module:NAME.{nearest}")
+        return _find_team(name, env_id), None
     # Gymnasium's checker and time limit are slow, and refuse the six values of a safe environment's step.
     make = partial(gymnasium.make, env_id, max_episode_steps=-1, disable_env_checker=True)
     return make, gymnasium.registry[env_id].max_episode_steps
+
+
+def _find_team(name: str, env_id: str) -> EnvFactory:
+    """Looked at last, because importing PettingZoo takes a while and it may not be installed."""
+    unknown = f"Unknown task {name}: --env takes a registered id, or module:NAME."
+    try:
+        import mpe2  # noqa: F401 - registers the mpe/ tasks.
+        import pettingzoo
+    except ImportError:
+        nearest = suggestion(env_id, gymnasium.registry)
+        raise UsageError(f"{unknown}{nearest} Multi-agent tasks need `pip install pettingzoo mpe2`.") from None
+    if env_id in TEAM_TASKS:
+        return resolve_name(TEAM_TASKS[env_id])
+    if env_id not in pettingzoo.parallel_registry:
+        raise UsageError(
+            unknown + suggestion(env_id, [*gymnasium.registry, *TEAM_TASKS, *pettingzoo.parallel_registry])
+        )
+
+    def make(**kwargs: Any) -> Any:
+        try:
+            return pettingzoo.make("parallel", env_id, **kwargs)
+        except pettingzoo.env_registry.exceptions.FailedToImport as error:
+            raise ImportError(error) from error
+
+    return make

@@ -3,6 +3,7 @@
 from rl_mpi.mpi_tools.flat import FlatParameters
 from rl_mpi.mpi_tools.group import Group
 from rl_mpi.mpi_tools.job import abort_on_error, output_is_terminal, world
+from rl_mpi.mpi_tools.memory import require_memory
 from rl_mpi.mpi_tools.moments import RunningMoments, pooled_moments
 from rl_mpi.mpi_tools.replicas import ReplicaError, check_replicas
 
@@ -15,5 +16,6 @@ __all__ = [
     "check_replicas",
     "output_is_terminal",
     "pooled_moments",
+    "require_memory",
     "world",
 ]

@@ -43,11 +43,11 @@ class ObservationNormaliser(nn.Module):
         self._std = torch.tensor(np.sqrt(self.moments.variance + 1e-8), dtype=torch.float32)
 
 
-class ReturnScale(RunningMoments):
-    """The running standard deviation of each signal's discounted return."""
+class SignalScale(RunningMoments):
+    """The running standard deviation of each signal, or of its discounted return."""
 
     @property
     def scale(self) -> Tensor:
-        # A return that never varies has no spread to divide by, so its size stands in, or 1 if it is zero.
+        # A signal that never varies has no spread to divide by, so its size stands in, or 1 if it is zero.
         spread = np.maximum(np.sqrt(self.variance), 0.1 * np.abs(self.mean))
         return torch.tensor(np.where(spread > 0, spread, 1.0), dtype=torch.float32)

@@ -8,6 +8,7 @@ from typing import Protocol, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 
 class Distribution(Protocol):
@@ -79,6 +80,20 @@ class Categorical:
 
     def __getitem__(self, rows: Tensor) -> Self:
         return type(self)(self.log_probs[rows])
+
+
+def squashed_sample(policy: Gaussian, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """tanh of a sample, and its log density (Haarnoja et al., 2018, eq. 21). Gradients flow through both."""
+    raw = policy.sample(noise)
+    log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))  # log(1 - tanh^2), which would round to log 0.
+    return raw.tanh(), -(0.5 * (noise * noise + math.log(2 * math.pi)) + policy.log_std + log_slope).sum(-1)
+
+
+def gumbel_softmax(logits: Tensor, noise: Tensor, *, temperature: float) -> Tensor:
+    """A one-hot sample with the gradient of its softmax: the straight-through estimator (Jang et al., 2017)."""
+    scores = (logits + gumbel(noise)) / temperature
+    soft = scores.softmax(-1)
+    return one_hot_argmax(scores.detach()) + (soft - soft.detach())
 
 
 def gumbel(normal: Tensor) -> Tensor:

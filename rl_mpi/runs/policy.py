@@ -13,6 +13,7 @@ from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.registry import lookup, parse_config
 from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.team import Status
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group
 from rl_mpi.networks.actors import Actor
@@ -51,18 +52,44 @@ class Policy:
     def __init__(self, saved: SavedPolicy, seed: int | None) -> None:
         self._actor, self._spec = saved.actor, saved.spec
         self._rng = np.random.default_rng(seed)
+        self.reset()
+
+    def reset(self) -> None:
+        """Starts an episode: draws each agent's policy anew, if the run has ensembles."""
+        if self._spec.multi_agent:
+            self._lots = self._spec.team.draw_lots(self._rng)
 
     def act(self, observation: Any, *, stochastic: bool = False) -> Any:
-        """The action for one raw observation, within the bounds of the action space."""
-        spec = self._spec
-        row = np.array(spaces.flatten(spec.observation_space, observation), dtype=np.float32)[None]
-        if row.size != spec.observation_size or not np.isfinite(row).all():
-            raise UsageError(f"act() takes one finite observation of {spec.observation_space}, not {observation}.")
+        """The action for one raw observation, within the bounds of the action space.
+
+        For a multi-agent run, both are dicts by agent, and may hold only some of the agents.
+        """
+        spec, row = self._spec, self._flatten(observation)
         noise = self._rng.standard_normal((1, spec.actions.size), np.float32) if stochastic else None
         with torch.inference_mode():
-            action = self._actor.act(torch.from_numpy(row), None if noise is None else torch.from_numpy(noise))
+            action = self._actor.act(torch.from_numpy(row[None]), None if noise is None else torch.from_numpy(noise))
         decoded = spec.actions.decode(action.numpy())[0]
-        return int(decoded) if spec.actions.discrete else decoded
+        return {agent: _plain(decoded[agent]) for agent in observation} if spec.multi_agent else _plain(decoded)
+
+    def _flatten(self, observation: Any) -> np.ndarray:
+        spec, cause = self._spec, None
+        try:
+            if spec.multi_agent:
+                row = spec.team.encode(observation, dict.fromkeys(observation.keys(), Status.ACTING), self._lots)
+            else:
+                row = np.array(spaces.flatten(spec.observation_space, observation), dtype=np.float32)
+            known = not spec.multi_agent or observation.keys() <= set(spec.team.agents)
+            if known and row.size == spec.observation_size and np.isfinite(row).all():
+                return row
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            cause = error
+        raise UsageError(
+            f"act() takes one finite observation of {spec.observation_space}, not {observation}."
+        ) from cause
+
+
+def _plain(action: Any) -> Any:
+    return int(action) if isinstance(action, np.integer) else action
 
 
 def load_policy(
@@ -70,6 +97,6 @@ def load_policy(
 ) -> Policy:
     """Loads the `last` or `best` policy of a run, or that of a kept epoch. Needs neither MPI nor the task.
 
-    `seed` seeds the policy's own random choices, those of `act(..., stochastic=True)`.
+    `seed` seeds the policy's own random choices: those of `act(..., stochastic=True)`, and of ensembles.
     """
     return Policy(SavedPolicy.load(RunDirectory(Path(directory)), checkpoint, Group()), seed)

@@ -15,7 +15,7 @@ from rl_mpi.envs.batch import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.collector import Rollout
 from rl_mpi.networks.actors import StochasticActor
-from rl_mpi.networks.normalisers import ReturnScale
+from rl_mpi.networks.normalisers import SignalScale
 from rl_mpi.networks.optimisers import make_optimiser
 from rl_mpi.ops.distributions import Distribution
 from rl_mpi.ops.returns import gae, lookahead_advantage, td_errors, vtrace
@@ -88,7 +88,7 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
             config.refuse_changed("lam", "lam_c", because="with --adv-estimation-method plain")
         self.gamma = self.per_signal(config.gamma, config.gamma_c)
         self.lam = self.per_signal(config.lam, config.lam_c)
-        self.return_scale = ReturnScale(len(self.gamma))
+        self.return_scale = SignalScale(len(self.gamma))
         self.critic = self.make_critic()
         self.critic_optimiser = make_optimiser(self.critic.parameters(), config, self.group)
 

@@ -1,0 +1,102 @@
+"""Deep deterministic policy gradient."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from rl_mpi.algorithms.off_policy.config import OffPolicyConfig
+from rl_mpi.algorithms.off_policy.family import OffPolicyAlgorithm
+from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.experience.collector import Transition
+from rl_mpi.experience.noise import ExplorationNoise, NoiseKind
+from rl_mpi.experience.replay import Sample
+from rl_mpi.networks.bounded_actors import ActionHead, DeterministicActor, SoloActor
+from rl_mpi.networks.targets import Target
+from rl_mpi.options import Fraction, NonNegative, Positive
+from rl_mpi.state import State
+
+
+class DDPGConfig(OffPolicyConfig):
+    noise: NoiseKind = "normal"
+    """The exploration noise on continuous actions; ou is Ornstein-Uhlenbeck's."""
+    noise_std: NonNegative = 0.1
+    """Its standard deviation, where the action bounds are -1 and 1."""
+    noise_clip: Positive = 2.0
+    """Where clipped_normal noise is cut off, in standard deviations."""
+    ou_theta: Annotated[Fraction, Field(gt=0)] = 0.15
+    """The share of ou noise that fades in a step."""
+    gumbel_temperature: Positive = 1.0
+    """Of the softmax through which a discrete action's gradient flows."""
+    output_penalty: NonNegative = 1e-3
+    """The weight of the actor's mean squared output in its loss, which keeps tanh and softmax from saturating."""
+
+    def action_head(self, discrete: bool) -> ActionHead:
+        return ActionHead(discrete=discrete, noise_std=self.noise_std, temperature=self.gumbel_temperature)
+
+    def make_noise(self, envs: int, continuous: Tensor) -> ExplorationNoise:
+        if continuous.all():
+            self.refuse_changed("gumbel_temperature", because="with continuous actions")
+        if not continuous.any():
+            self.refuse_changed("noise", "noise_std", because="with discrete actions")
+        for kind, option in (("clipped_normal", "noise_clip"), ("ou", "ou_theta")):
+            if self.noise != kind:
+                self.refuse_changed(option, because=f"without --noise {kind}")
+        return ExplorationNoise(self.noise, envs, continuous, clip=self.noise_clip, theta=self.ou_theta)
+
+
+class DDPGPERConfig(DDPGConfig):
+    per_alpha: Fraction = 0.6
+
+
+class DDPG(OffPolicyAlgorithm):
+    """y = r + gamma Q'(s', mu'(s')), and the actor climbs Q(s, mu(s)) (Lillicrap et al., 2016)."""
+
+    config: DDPGConfig
+    actor: DeterministicActor
+
+    @classmethod
+    def make_actor(cls, config: DDPGConfig, spec: TaskSpec) -> DeterministicActor:
+        body = config.actor_network(spec.observation_size, spec.actions.size)
+        return SoloActor(spec.observation_size, body, config.action_head(spec.actions.discrete), spec.actions.size)
+
+    def build(self) -> None:
+        super().build()
+        self.noise = self.config.make_noise(len(self.env_indices(self.group.rank)), self.actor.continuous)
+        self.targets["target_actor"] = self.target_actor = Target(self.actor, self.actor_optimiser.flat)
+
+    def next_action(self, next_observation: Tensor) -> Tensor:
+        return self.actor.head.greedy(self.target_actor.network(next_observation))
+
+    def next_value(self, next_observation: Tensor) -> Tensor:
+        return self.cautious(self.q(self.target_critic.network, next_observation, self.next_action(next_observation)))
+
+    def actor_loss(self, sample: Sample) -> Tensor:
+        output = self.actor(sample.observation)
+        action = self.judged_action(self.actor.head.differentiable(output, self.normal_noise()), sample)
+        value = self.lagrangian(self.q(self.critic, sample.observation, action)[0])
+        return self.config.output_penalty * (output * output).mean(dim=1) - value
+
+    def judged_action(self, action: Tensor, sample: Sample) -> Tensor:
+        """What the critics are asked about when the actor proposes `action`."""
+        return action
+
+    def explore(self, noise: Tensor) -> Tensor:
+        return super().explore(self.noise(noise))
+
+    def remember(self, transition: Transition) -> None:
+        super().remember(transition)
+        if self.config.noise == "ou":
+            self.noise.reset(torch.from_numpy(self.collector.envs.lengths == 0))
+
+    def env_states(self) -> dict[int, State]:
+        states = super().env_states()
+        return {index: states[index] | {"noise": self.noise.state[row].clone()} for row, index in enumerate(states)}
+
+    def load_env_states(self, states: Mapping[int, State]) -> list[int]:
+        lost = super().load_env_states(states)
+        self.noise.state = torch.stack([states[index]["noise"] for index in self.collector.indices])
+        self.noise.reset(torch.from_numpy(self.collector.envs.lengths == 0))
+        return lost

@@ -1,0 +1,48 @@
+"""Reading the costs that an environment reports."""
+
+import logging
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from rl_mpi.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+PROBE_STEPS = 100
+"""How many random steps a task gets to show whether it reports a cost."""
+
+
+def count_costs(name: str, reports: Iterable[Any]) -> int:
+    """From what a task's steps report as their cost, where None is no report."""
+    for cost in islice(reports, PROBE_STEPS):
+        if cost is not None:
+            if np.asarray(cost).dtype.kind not in "biuf" or np.ndim(cost) > 1:
+                raise UsageError(f"{name} reports the cost {cost!r}; it must be a number or a vector.")
+            return np.size(cost)
+    return 0
+
+
+def as_limit(declared: Any) -> tuple[float, ...] | None:
+    return None if declared is None else tuple(np.ravel(declared).astype(float).tolist())
+
+
+class CostCheck:
+    """Holds later reports to the count that the probe found."""
+
+    def __init__(self, num_costs: int) -> None:
+        self._num_costs, self._warned = num_costs, False
+
+    def accepts(self, cost: Any) -> bool:
+        if cost is None:
+            return False
+        if self._num_costs == 0:
+            if not self._warned:
+                log.warning("A cost is ignored, because the first %d steps reported none.", PROBE_STEPS)
+            self._warned = True
+            return False
+        if np.size(cost) != self._num_costs:
+            raise UsageError(f"The task reported {self._num_costs} costs a step at first, and now {cost}.")
+        return True

@@ -1,0 +1,81 @@
+"""The actors of the off-policy family. A critic judges their actions, so these stay within [-1, 1] or one-hot."""
+
+from abc import abstractmethod
+
+import torch
+from torch import Tensor
+
+from rl_mpi.networks.actors import Actor
+from rl_mpi.networks.mlp import MLP
+from rl_mpi.ops.distributions import Gaussian, gumbel, gumbel_softmax, one_hot_argmax, squashed_sample
+
+
+class BoundedActor(Actor):
+    def normalise(self, observation: Tensor) -> Tensor:
+        return self.normaliser(observation)
+
+    @abstractmethod
+    def squash(self, output: Tensor) -> Tensor:
+        """The deterministic action for unbounded numbers, one for each of its entries."""
+
+
+class SquashedGaussianActor(BoundedActor):
+    """tanh of a Gaussian whose mean and standard deviation both depend on the state."""
+
+    def __init__(self, observation_size: int, body: MLP) -> None:
+        super().__init__(observation_size)
+        self.body = body
+
+    def forward(self, normalised: Tensor) -> Gaussian:
+        mean, log_std = self.body(normalised).chunk(2, dim=-1)
+        return Gaussian(mean, log_std.clamp(-20, 2))
+
+    def squash(self, output: Tensor) -> Tensor:
+        return output.tanh()
+
+    def act(self, observation: Tensor, noise: Tensor | None) -> Tensor:
+        policy = self(self.normalise(observation))
+        return self.squash(policy.mean) if noise is None else squashed_sample(policy, noise)[0]
+
+
+class ActionHead:
+    """From a network's output to an action of one kind. Each method also takes standard noise."""
+
+    def __init__(self, *, discrete: bool, noise_std: float, temperature: float) -> None:
+        self.discrete, self._noise_std, self._temperature = discrete, noise_std, temperature
+
+    def greedy(self, output: Tensor) -> Tensor:
+        return one_hot_argmax(output) if self.discrete else output.tanh()
+
+    def noisy(self, output: Tensor, noise: Tensor) -> Tensor:
+        if self.discrete:
+            return one_hot_argmax(output + gumbel(noise))
+        return output.tanh().add(noise, alpha=self._noise_std).clamp(-1, 1)
+
+    def differentiable(self, output: Tensor, noise: Tensor) -> Tensor:
+        return gumbel_softmax(output, noise, temperature=self._temperature) if self.discrete else output.tanh()
+
+
+class DeterministicActor(BoundedActor):
+    """Calling it gives unbounded outputs, and `head` makes actions of them."""
+
+    head: "ActionHead"
+    continuous: Tensor
+    """Which entries of an action are not part of a discrete choice."""
+
+    def squash(self, output: Tensor) -> Tensor:
+        return self.head.greedy(output)
+
+    def act(self, observation: Tensor, noise: Tensor | None) -> Tensor:
+        output = self(self.normalise(observation))
+        return self.head.greedy(output) if noise is None else self.head.noisy(output, noise)
+
+
+class SoloActor(DeterministicActor):
+    def __init__(self, observation_size: int, body: MLP, head: ActionHead, action_size: int) -> None:
+        super().__init__(observation_size)
+        self.body, self.head = body, head
+        self.continuous = torch.full((action_size,), not head.discrete)
+
+    def forward(self, normalised: Tensor) -> Tensor:
+        return self.body(normalised)

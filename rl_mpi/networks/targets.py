@@ -1,0 +1,31 @@
+"""Networks that trail others."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any, Generic, TypeVar
+
+from torch import nn
+
+from rl_mpi.mpi_tools import FlatParameters
+from rl_mpi.state import State
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+class Target(Generic[Network]):
+    """A copy of `network`, whose parameters are the first of `online`."""
+
+    def __init__(self, network: Network, online: FlatParameters) -> None:
+        self.network = deepcopy(network)
+        self._values = FlatParameters(self.network.parameters()).values
+        self._online = online.values[: len(self._values)]
+        self.network.requires_grad_(False)
+
+    def follow(self, tau: float) -> None:
+        self._values.lerp_(self._online, tau)
+
+    def state_dict(self) -> State:
+        return {"values": self._values}
+
+    def load_state_dict(self, state: Mapping[str, Any], /) -> None:
+        self._values.copy_(state["values"])

@@ -1,0 +1,118 @@
+"""The actors and critics of several agents, run as batched products."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rl_mpi.envs.team import Status, TeamCodec, TeamLayout
+from rl_mpi.networks.bounded_actors import ActionHead, DeterministicActor
+from rl_mpi.networks.mlp import MLP
+
+
+def owners(parts: Sequence[slice]) -> Tensor:
+    """For each column, the agent whose part holds it."""
+    return torch.repeat_interleave(torch.tensor([part.stop - part.start for part in parts]))
+
+
+def _columns(parts: Sequence[slice], agents: Sequence[int]) -> Tensor:
+    return torch.stack([torch.arange(parts[agent].start, parts[agent].stop) for agent in agents])
+
+
+class TeamHead(ActionHead):
+    """Applies each squad's head to its [agent, entry] `columns` of the joint action."""
+
+    def __init__(self, heads: Sequence[ActionHead], columns: Sequence[Tensor]) -> None:
+        self._squads = list(zip(heads, columns, strict=True))
+        self._order = torch.cat([squad.flatten() for squad in columns]).argsort()
+
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
+        """Each squad's [row, agent, entry] as rows of joint actions."""
+        return torch.cat([part.flatten(1) for part in parts], dim=1).index_select(1, self._order)
+
+    def greedy(self, output: Tensor) -> Tensor:
+        return self._by_squad(ActionHead.greedy, output)
+
+    def noisy(self, output: Tensor, noise: Tensor) -> Tensor:
+        return self._by_squad(ActionHead.noisy, output, noise)
+
+    def differentiable(self, output: Tensor, noise: Tensor) -> Tensor:
+        return self._by_squad(ActionHead.differentiable, output, noise)
+
+    def _by_squad(self, method: Callable[..., Tensor], *joint: Tensor) -> Tensor:
+        return self.join([method(head, *(_take(x, columns) for x in joint)) for head, columns in self._squads])
+
+
+def _take(rows: Tensor, columns: Tensor) -> Tensor:
+    """`rows[:, columns]`, which is several times slower, most of all backwards."""
+    return rows.index_select(1, columns.flatten()).view(len(rows), *columns.shape)
+
+
+class TeamActor(DeterministicActor):
+    """`policies` networks for each agent, each seeing that agent's features alone.
+
+    Agents with the same sizes and kind of action form a squad, whose networks are the members of one `MLP`.
+    """
+
+    head: TeamHead
+
+    def __init__(
+        self,
+        layout: TeamLayout,
+        codec: TeamCodec,
+        policies: int,
+        make_body: Callable[[int, int, int], MLP],
+        make_head: Callable[[bool], ActionHead],
+    ) -> None:
+        super().__init__(layout.size)
+        self._layout, self._policies, self._owners = layout, policies, owners(layout.features)
+        squads = defaultdict(list)
+        for agent, (features, part) in enumerate(zip(layout.features, codec.parts, strict=True)):
+            squads[features.stop - features.start, part.size, part.discrete].append(agent)
+        self.bodies = nn.ModuleList(make_body(i, o, len(agents) * policies) for (i, o, _), agents in squads.items())
+        self._squads = [(torch.tensor(agents), _columns(layout.features, agents)) for agents in squads.values()]
+        columns = [_columns(codec.columns, agents) for agents in squads.values()]
+        self.head = TeamHead([make_head(discrete) for *_, discrete in squads], columns)
+        self.continuous = torch.tensor([not part.discrete for part in codec.parts])[owners(codec.columns)]
+
+    def normalise(self, observation: Tensor) -> Tensor:
+        """Status and lots pass unchanged, and an absent agent's features stay zero."""
+        split = self._layout.status.start
+        present = observation[:, self._layout.status] != Status.ABSENT
+        features = self.normaliser(observation)[:, :split] * present.index_select(1, self._owners)
+        return torch.cat([features, observation[:, split:]], dim=1)
+
+    def forward(self, normalised: Tensor) -> Tensor:
+        """Each row gets the output of the policy that its lot picks, so a policy learns from its own episodes."""
+        parts = []
+        for body, (agents, features) in zip(self.bodies, self._squads, strict=True):
+            inputs = _take(normalised, features).transpose(0, 1)
+            if self._policies == 1:
+                parts.append(body(inputs).transpose(0, 1))
+                continue
+            outputs = body(inputs.repeat_interleave(self._policies, dim=0)).unflatten(0, (len(agents), -1))
+            chosen = (normalised[:, self._layout.lots][:, agents].double() * self._policies).long()
+            parts.append(outputs[torch.arange(len(agents)), chosen, torch.arange(len(chosen))[:, None]])
+        return self.head.join(parts)
+
+
+class TeamCritic(nn.Module):
+    """Centralised critics, `each` for every agent. They share one shape, and what one may not see is zeroed."""
+
+    def __init__(
+        self, layout: TeamLayout, codec: TeamCodec, visible: Tensor, each: int, make_body: Callable[[int, int], MLP]
+    ) -> None:
+        super().__init__()
+        self._status, self._each, self._action_owners = layout.status, each, owners(codec.columns)
+        inputs = torch.cat([owners(layout.features), torch.arange(len(visible)), self._action_owners])
+        self._mask = visible[:, None, inputs].float()
+        self.body = make_body(len(inputs), each * len(visible))
+
+    def forward(self, normalised: Tensor, action: Tensor) -> Tensor:
+        """[critic x agent, row, 1], for joint actions [row, entry], or [agent, row, entry] to give each its own."""
+        present = normalised[:, self._status] != Status.ABSENT
+        action = action * present.index_select(1, self._action_owners)
+        state = torch.cat([normalised[:, : self._status.start], present], dim=1).expand(*action.shape[:-1], -1)
+        inputs = torch.cat([state, action], dim=-1) * self._mask
+        return self.body(inputs if self._each == 1 else inputs.repeat(self._each, 1, 1))

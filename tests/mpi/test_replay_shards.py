@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+import torch
+
+from rl_mpi import UsageError
+from rl_mpi.mpi_tools import FlatParameters, ReplicaError
+from tests.helpers import build, leaves, numbered_replay, small, trained
+
+
+def test_the_weighted_gradient_over_unequal_shards_is_the_uniform_one(group):
+    """Shards differ in size, in their share of the batch and in the scale of their priorities."""
+    rng, size, rows = np.random.default_rng(group.rank), [10, 50, 25][group.rank], [40, 24, 8][group.rank]
+    values = (rng.normal(size=size) + 3 * group.rank).astype(np.float32)
+    replay, parameter = numbered_replay(steps=size, envs=1, alpha=1, group=group), torch.nn.Parameter(torch.zeros(1))
+    replay.reprioritise(np.arange(size), np.exp(values / 2))
+    flat = FlatParameters([parameter])
+
+    def mean_gradient(beta):
+        replay.beta, total = beta, 0
+        for _ in range(300):
+            sample = replay.sample(rows, rng)
+            loss = (sample.weight * parameter * torch.from_numpy(values[sample.items])).mean()
+            total += flat.mean_gradient(loss, rows, group).item()
+        return total / 300
+
+    uniform = group.concatenate(values).mean()
+    assert mean_gradient(beta=1) == pytest.approx(uniform, abs=0.03)
+    assert mean_gradient(beta=0) != pytest.approx(uniform, abs=0.3)
+
+
+@pytest.mark.parametrize("alg", ["ddpg-per-lag", "td3-pid", "sac-lag", "maddpg-pid"])
+def test_replicas_agree_a_seed_repeats_and_shards_are_dealt_out_again(group, alg):
+    options = small(alg, num_envs=5, check_freq=1, n_step=2)
+    state = group.broadcast(trained(options, group).state_dict())
+    assert group.broadcast(leaves(trained(options, group).state_dict())) == leaves(state)
+    alone = build(options)
+    alone.load_state_dict(state)
+    assert leaves(alone.state_dict()) == leaves(state)
+
+
+def test_the_replica_check_covers_targets(group):
+    algorithm = trained(small("td3"), group, epochs=1)
+    algorithm.target_actor.follow(0.5 * group.rank)
+    with pytest.raises(ReplicaError, match="target_actor"):
+        algorithm.check_replicas()
+
+
+def test_a_batch_too_small_to_share_is_refused(group):
+    with pytest.raises(UsageError, match="leaves some"):
+        build(small("ddpg", batch_size=1), group)

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from torch import distributions as reference
+
+from rl_mpi import UsageError
+from rl_mpi.ops.distributions import Gaussian, gumbel, gumbel_softmax, squashed_sample
+from tests.helpers import build, leaves, small, through_file, trained, weights
+
+
+def test_the_squashed_density_agrees_with_torchs():
+    mean, log_std, noise = torch.randn(3, 5, 2, dtype=torch.float64) / 2
+    action, log_prob = squashed_sample(Gaussian(mean, log_std), noise)
+    expected = reference.TransformedDistribution(reference.Normal(mean, log_std.exp()), reference.TanhTransform())
+    torch.testing.assert_close(log_prob, expected.log_prob(action).sum(-1))
+    assert squashed_sample(Gaussian(mean + 99, log_std), noise)[1].isfinite().all()
+
+
+def test_gumbel_softmax_is_one_hot_forwards_and_soft_backwards():
+    logits, noise, values = torch.randn(4, 3, requires_grad=True), torch.randn(4, 3), torch.randn(3)
+    action, soft = gumbel_softmax(logits, noise, temperature=0.5), (2 * (logits + gumbel(noise))).softmax(-1)
+    assert torch.equal(action, torch.eye(3)[soft.argmax(-1)])
+    torch.testing.assert_close(*(torch.autograd.grad((a @ values).sum(), logits)[0] for a in (action, soft)))
+
+
+def test_a_priority_is_the_error_of_the_stored_action_against_the_targets():
+    algorithm = trained(small("ddpg-per", per_alpha=0.5, per_epsilon=0.01, gamma=0.9), epochs=2)
+    sample = algorithm.draw()
+    algorithm.draw = lambda: sample
+    next_action = algorithm.target_actor.network.body(sample.next_observation).tanh()
+    next_value = algorithm.target_critic.network.body(torch.cat([sample.next_observation, next_action], 1))[0]
+    q = algorithm.critic.body(torch.cat([sample.observation, sample.action], 1))[0]
+    error = (q - sample.signal - 0.9 * (sample.discount > 0) * next_value).detach().numpy()[:, 0]
+    algorithm.update(1)
+    np.testing.assert_allclose(algorithm.replay.tree.priorities[sample.items], (abs(error) + 0.01) ** 0.5, rtol=1e-5)
+
+
+def test_beta_rises_to_one_by_the_last_epoch():
+    algorithm = build(small("td3", per_alpha=0.6, per_beta=0.2))
+    assert [algorithm.train_epoch() and algorithm.replay.beta for _ in range(4)] == pytest.approx([0.4, 0.6, 0.8, 1])
+
+
+def test_twins_bootstrap_from_the_lower_reward_and_the_mean_cost():
+    algorithm = build(small("td3-lag"))
+    body = algorithm.target_critic.network.body
+    body.weight1.zero_()
+    body.bias1.view(2, 2)[:] = torch.tensor([[5.0, 1.0], [3.0, 2.0]])
+    assert algorithm.next_value(torch.zeros(16, 2))[:, 0, 0].tolist() == [3, 1.5]
+
+
+def test_entropy_enters_the_rewards_target_and_not_the_costs():
+    cold, hot = (build(small("sac-lag", entropy_coef=c)).next_value(torch.zeros(16, 2)) for c in (0, 1))
+    assert (hot - cold)[0].mean() > 0.5
+    assert torch.equal(hot[1], cold[1])
+
+
+@pytest.mark.parametrize("target", [-2, 0])
+def test_the_temperature_steers_entropy_to_its_target(target):
+    options = {"env": "tests.tasks:Throttle", "updates_per_step": 1, "pi_lr": 0.02, "vf_lr": 0.02}
+    algorithm = trained(small("sac", **options, batch_size=64, total_steps=64 * 14, target_entropy=target), epochs=13)
+    assert algorithm.train_epoch()["Entropy"] == pytest.approx(target, abs=0.25)
+
+
+@pytest.mark.parametrize(("tau", "every"), [(0.25, 1), (1, 3)])
+def test_targets_follow_softly_or_by_periodic_copies(tau, every):
+    algorithm = trained(small("ddpg", tau=tau, target_update_freq=every), epochs=1)
+    pairs = [(algorithm.actor, algorithm.target_actor.network), (algorithm.critic, algorithm.target_critic.network)]
+    for number in range(1, 7):
+        before = [weights(target) for _, target in pairs]
+        algorithm.update(number)
+        for (online, target), old in zip(pairs, before, strict=True):
+            share = 0 if number % every else tau
+            torch.testing.assert_close(weights(target), (1 - share) * old + share * weights(online))
+
+
+@pytest.mark.parametrize("part", ["actor", "critic", "targets"])
+def test_a_frozen_part_alone_stays_as_it_was(part):
+    algorithm = build(small("ddpg", freeze=part))
+    networks = {"actor": algorithm.actor, "critic": algorithm.critic, "targets": algorithm.target_critic.network}
+    before = {name: weights(network) for name, network in networks.items()}
+    algorithm.train_epoch()
+    moved = {name for name, network in networks.items() if not torch.allclose(weights(network), before[name])}
+    assert moved == networks.keys() - {part, "targets" if part == "critic" else None}
+
+
+def test_warm_up_acts_uniformly_and_updates_follow_the_steps():
+    algorithm = build(small("td3", warmup_steps=640, total_steps=768, buffer_size=999, updates_per_step=0.3))
+    assert [algorithm.train_epoch()["Updates"] for _ in range(12)][-3:] == [0, 19, 38]
+    assert algorithm.actor_optimiser.steps == 19
+    actions = algorithm.replay.read(np.arange(640)).action.flatten()
+    assert stats.kstest(actions, stats.uniform(-1, 2).cdf).pvalue > 0.01
+
+
+def test_huber_is_the_square_up_to_delta_and_linear_beyond():
+    assert build(small("ddpg", huber_delta=2)).critic_loss(torch.tensor([1.0, -2, 3, 4])).tolist() == [1, 4, 8, 12]
+
+
+def test_ou_noise_restarts_with_the_episode_and_survives_a_checkpoint():
+    options = small("ddpg", noise="ou", n_step=3, max_ep_len=6, env_kwargs={"shortest": 9})
+    algorithm, restored = trained(options, epochs=2), build(options)
+    restored.load_state_dict(through_file(algorithm.state_dict()))
+    assert restored.noise.state.all()
+    algorithm.train_epoch(), restored.train_epoch()
+    assert not algorithm.noise.state.any()  # 48 steps are 8 whole episodes.
+    assert leaves(restored.state_dict()) == leaves(algorithm.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("alg", "options", "message"),
+    [
+        ("ddpg", {"buffer_size": 10**13}, "--buffer-size 10000000000000 needs 290,000.0 GB"),
+        ("ddpg", {"warmup_steps": 256}, "before its first update"),
+        ("ddpg", {"per_beta": 0.9}, "--per-beta has no effect"),
+        ("ddpg", {"ou_theta": 0.9}, "--ou-theta has no effect"),
+        ("ddpg", {"freeze": "actor", "pi_lr": 0.1}, "--pi-lr has no effect"),
+        ("ddpg", {"env": "tests.tasks:UnboundedActions"}, "needs bounds"),
+        ("sac", {"env": "CartPole-v1"}, "needs continuous actions"),
+        ("sac", {"entropy_coef": 0.1, "target_entropy": 0}, "--target-entropy has no effect"),
+    ],
+)
+def test_what_cannot_work_is_refused_at_the_start(alg, options, message):
+    with pytest.raises(UsageError, match=message):
+        build(small(alg, **options))
