@@ -92,6 +92,8 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
     cost_options: ClassVar[tuple[str, ...]] = ("gamma_c",)
     """Options that matter only when costs are learned."""
     multi_agent: ClassVar[bool] = False
+    multiplier_defaults: ClassVar[Mapping[str, float]] = {}
+    """Gains that suit this algorithm better than the multipliers' own."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

@@ -21,12 +21,16 @@ from rl_mpi.options import Options, flag
 @dataclass(frozen=True)
 class Entry:
     algorithm: type[PolicyGradientAlgorithm]
-    parts: tuple[type[Options], ...]
+    parts: tuple[*tuple[type[Options], ...], type[AlgorithmConfig]]
     """The classes that the config is mixed from: a variant's options, then the algorithm's."""
 
     @cached_property
     def config(self) -> type[AlgorithmConfig]:
-        return type(self.parts[-1].__name__, self.parts, {"__module__": __name__})
+        *variants, own = self.parts
+        fields = {name: field for variant in variants for name, field in variant.model_fields.items()}
+        defaults = {name: value for name, value in own.multiplier_defaults.items() if name in fields}
+        annotations = {name: fields[name].rebuild_annotation() for name in defaults}
+        return type(own.__name__, self.parts, {"__module__": __name__, "__annotations__": annotations, **defaults})
 
 
 def _with_multipliers(

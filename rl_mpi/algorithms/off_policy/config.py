@@ -1,7 +1,8 @@
 """The options of the off-policy family."""
 
 import math
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -55,6 +56,9 @@ class OffPolicyConfig(AlgorithmConfig):
     """The first exponent of the importance weights. It rises linearly to 1, which undoes all bias."""
     per_epsilon: Annotated[Positive, Field(ge=1e-12)] = 1e-3
     """Added to each error, so that every transition keeps a chance of being replayed."""
+
+    # An epoch's hundreds of updates answer a new multiplier almost in full, so it can move faster.
+    multiplier_defaults: ClassVar[Mapping[str, float]] = {"lagrange_lr": 0.15, "pid_ki": 0.15}
 
     def make_replay(self, spec: TaskSpec, group: Group, envs: int, gamma: list[float]) -> Replay:
         """Collective. The shard of a rank that has `envs` environments."""
