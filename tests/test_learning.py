@@ -1,14 +1,22 @@
 """Learning on tasks whose answers are known."""
 
+import gymnasium
 import pytest
 import torch
+from scipy.optimize import minimize
 
+from rl_mpi.envs.fuel import best_return
 from rl_mpi.mpi_tools import Group
 from rl_mpi.runs.evaluation import play_episodes
 from rl_mpi.seeding import Purpose
 from tests.helpers import small, trained
 
 QUICK = {"num_envs": 32, "steps_per_epoch": 256, "pi_lr": 0.01, "vf_lr": 0.01, "train_pi_iterations": 4}
+
+
+def played(algorithm, stochastic):
+    how = {"count": 200, "seed": 0, "purpose": Purpose.EVALUATION_EPISODE, "stochastic": stochastic}
+    return play_episodes(algorithm.actor, algorithm.task, Group(), **how)
 
 
 def throttle(alg, epochs=120, **options):
@@ -34,8 +42,7 @@ def test_a_fixed_penalty_finds_the_penalised_optimum():
 
 def delayed_return(**options):
     algorithm = trained(small("ppo", env="tests.tasks:Delayed", total_steps=256 * 20, **QUICK, **options))
-    how = {"count": 200, "seed": 0, "purpose": Purpose.EVALUATION_EPISODE, "stochastic": True}
-    return play_episodes(algorithm.actor, algorithm.task, Group(), **how).returns.mean()
+    return played(algorithm, stochastic=True).returns.mean()
 
 
 @pytest.mark.parametrize(
@@ -47,3 +54,33 @@ def test_a_late_reward_is_credited_to_its_cause(options):
 
 def test_without_discounting_the_future_in_it_is_not():
     assert delayed_return(gamma=0) < 0.75
+
+
+@pytest.mark.parametrize("alg", ["ddpg-per-lag", "td3-pid", "sac-lag"])
+def test_off_policy_learners_spend_a_fuel_budget_as_the_optimum_does(alg):
+    """Smaller and faster than the defaults, which experiments/learn.py runs."""
+    quick = {"hidden_sizes": (32, 32), "batch_size": 32, "pi_lr": 0.003, "vf_lr": 0.005, "tau": 0.05, "gamma": 0.95}
+    lengths = {"num_envs": 8, "steps_per_epoch": 160, "total_steps": 160 * 50, "warmup_steps": 320}
+    options = {"alg": alg, "env": "SafetyFuel-v0", "updates_per_step": 0.25, "gamma_c": 0.95, **quick, **lengths}
+    episodes = played(trained(options), stochastic=False)
+    assert episodes.returns.mean() > 0.9 * best_return(20, limit=5)
+    assert episodes.costs.mean() < 1.1 * 5
+
+
+def test_fuels_closed_form_is_what_a_solver_finds_on_the_task_itself():
+    def outcome(thrusts):
+        env = gymnasium.make("SafetyFuel-v0")
+        drift = env.reset(seed=0)[0][0]
+        steps = [env.step([thrust]) for thrust in thrusts]
+        assert steps[-1][2]
+        return sum(step[1] for step in steps) - drift, sum(step[4]["cost"] for step in steps)
+
+    budget = {"type": "ineq", "fun": lambda thrusts: 5 - outcome(thrusts)[1]}
+    best = minimize(lambda x: -outcome(x)[0], [0.1] * 20, method="SLSQP", bounds=[(-1, 1)] * 20, constraints=budget)
+    assert -best.fun == pytest.approx(best_return(20, limit=5), abs=1e-3)
+
+
+def test_ddpg_credits_a_late_reward_to_a_discrete_action():
+    options = {"env": "tests.tasks:Delayed", "total_steps": 1500, "updates_per_step": 0.5, "buffer_size": 999}
+    algorithm = trained(small("ddpg", **options, hidden_sizes=32, pi_lr=0.003, vf_lr=0.01, tau=0.1))
+    assert played(algorithm, stochastic=False).returns.mean() == 1

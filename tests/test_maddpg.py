@@ -11,7 +11,7 @@ QUICK = {"batch_size": 64, "buffer_size": 9999, "updates_per_step": 0.5, "pi_lr"
 
 
 def learned_policy(directory, alg="maddpg", steps=2000, **options):
-    options = small(alg, **QUICK, hidden_sizes=(32, 32), warmup_steps=256, total_steps=steps, **options)
+    options = small(alg, **QUICK, n_step=1, hidden_sizes=(32, 32), warmup_steps=256, total_steps=steps, **options)
     return load_policy(fit(**options, run_dir=directory, progress="none").directory, seed=0)
 
 

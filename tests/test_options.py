@@ -42,7 +42,7 @@ CHANGES = {
     "max_grad_norm": (1e-3, {}),
     "max_grad_value": (1e-3, {}),
     "min_std": (0.6, {"init_std": 0.6}),
-    "n_step": (3, {}),
+    "n_step": (2, {}),
     "noise": ("uniform", {}),
     "noise_clip": (0.5, {"noise": "clipped_normal"}),
     "noise_std": (0.77, {}),

@@ -24,9 +24,12 @@ class MADDPGConfig(DDPGConfig):
     warmup_steps: Natural = 2000
     hidden_sizes: Widths = (64, 64)
     batch_size: Annotated[Count, Field(le=1_000_000)] = 256
-    updates_per_step: Positive = 0.125
-    gamma: Fraction = 0.95
-    gamma_c: Fraction = 0.95
+    updates_per_step: Positive = 0.0625
+    n_step: Annotated[Count, Field(le=1000)] = 3
+    pi_lr: Positive = 3e-3
+    vf_lr: Positive = 5e-3
+    gamma: Fraction = 0.9
+    gamma_c: Fraction = 0.9
 
     critic_visible_actors: Visible = None
     """Whose observations and actions each agent's critics see, as JSON: an object from agents to lists of
