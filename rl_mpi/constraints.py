@@ -12,6 +12,9 @@ from rl_mpi.state import SavedAttributes
 
 log = logging.getLogger(__name__)
 
+LARGEST_SPIKE = 20
+"""The most that one epoch adds to the summed excess, in limits."""
+
 
 class Multiplier(SavedAttributes):
     """One weight for each cost. This one is fixed: the objective is reward - value . cost."""
@@ -23,8 +26,8 @@ class Multiplier(SavedAttributes):
     def __init__(self, value: Sequence[float]) -> None:
         self.value = np.array(value, dtype=np.float64)
 
-    def update(self, cost: np.ndarray) -> None:
-        """Takes in the mean undiscounted episode cost of the current policy."""
+    def update(self, costs: np.ndarray) -> None:
+        """Takes in the undiscounted costs of the current policy's episodes: [episode, cost]."""
 
 
 class PID(Multiplier):
@@ -55,13 +58,16 @@ class PID(Multiplier):
         self.integral = self.value.copy()
         self.error = np.ones_like(self.value)  # The largest error, so that the first one is no rise.
 
-    def update(self, cost: np.ndarray) -> None:
-        excess = cost - self._target
-        error = np.divide(excess, self._limit, out=np.sign(excess), where=self._limit > 0).clip(-1, 1)
+    def update(self, costs: np.ndarray) -> None:
+        cost = costs.mean(axis=0)
+        share, noise = self._relative(cost - self._target), self._relative(costs.std(axis=0) / len(costs) ** 0.5)
+        error = share.clip(-1, 1)
+        # A rare cost comes as a spike far above the limit. Cut off too, the sum would settle above the limit.
+        summand = share.clip(-1, np.minimum(1 + 2 * noise, LARGEST_SPIKE))
         push = self._kp * error + self._kd * np.maximum(error - self.error, 0)
         # Anti-windup: the sum grows only until the output reaches the cap, and never falls below 0.
         ceiling = np.clip(self._cap - push, self.integral, self._cap)
-        self.integral = np.clip(self.integral + self._ki * error, 0, ceiling)
+        self.integral = np.clip(self.integral + self._ki * summand, 0, ceiling)
         value = np.clip(self.integral + push, 0, self._cap)
         for signal in np.flatnonzero(np.isclose(value, self._cap) & ~np.isclose(self.value, self._cap)):
             log.warning(
@@ -70,6 +76,9 @@ class PID(Multiplier):
                 *(signal, self._cap, cost[signal], self._limit[signal]),
             )
         self.value, self.error = value, error
+
+    def _relative(self, amount: np.ndarray) -> np.ndarray:
+        return np.divide(amount, self._limit, out=np.sign(amount), where=self._limit > 0)
 
 
 class MultiplierConfig(Options):
@@ -106,11 +115,14 @@ class AdaptiveConfig(MultiplierConfig):
 
 
 class DualAscentConfig(AdaptiveConfig):
-    lagrange_lr: Positive = 0.03
+    lagrange_lr: Positive = 0.02
     """The multiplier's step in an epoch whose cost is twice the limit or more."""
+    lagrange_damping: NonNegative = 0.3
+    """The weight of the augmented Lagrangian's penalty, which adds this times the relative excess to the
+    multiplier and keeps it from circling its optimum. 0 is plain dual ascent."""
 
     def multiplier(self, num_costs: int, limit: tuple[float, ...] | None) -> Multiplier:
-        return self._controller(num_costs, limit, ki=self.lagrange_lr)
+        return self._controller(num_costs, limit, ki=self.lagrange_lr, kp=self.lagrange_damping)
 
 
 class PIDConfig(AdaptiveConfig):
@@ -142,5 +154,6 @@ def _require_costs(num_costs: int, who: str) -> None:
     if num_costs == 0:
         raise UsageError(
             f'{who} needs a cost, and this task reports none. Cost is read from info["cost"], or from the '
-            "third of six values that step() returns; report it on every step, also when it is 0."
+            'third of six values that step() returns, or for several agents from infos[agent]["cost"]; report it '
+            "on every step, also when it is 0."
         )

@@ -41,6 +41,7 @@ def options_of(directory):
         ("--env tests.tasks:SequenceObservations", "is not supported"),
         ("--env-kwargs {costs:2}", "not valid JSON"),
         ('--env-kwargs {"cots":2}', "cots"),
+        ("--steps-per-epoch 1e15", "GB of memory"),
         ("--num-envs 1e9", "above the limit"),
         ("--num-mini-batches 17", "raise --steps-per-epoch to 68"),
         ("--config missing.yaml", "missing.yaml"),

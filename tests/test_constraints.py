@@ -9,13 +9,13 @@ from rl_mpi.constraints import PID, DualAscentConfig, PIDConfig
 def values(multiplier, costs):
     history = []
     for cost in costs:
-        multiplier.update(np.atleast_1d(cost))
+        multiplier.update(np.reshape(cost, (-1, 1)))
         history.append(multiplier.value.item())
     return history
 
 
 def test_dual_ascent_sums_the_relative_excess_and_stays_above_zero():
-    multiplier = DualAscentConfig(lagrange_lr=0.1, lagrange_init=0).multiplier(1, (10,))
+    multiplier = DualAscentConfig(lagrange_lr=0.1, lagrange_damping=0).multiplier(1, (10,))
     assert values(multiplier, [15, 500, 10, 0, 0, 12]) == pytest.approx([0.05, 0.15, 0.15, 0.05, 0, 0.02])
 
 
@@ -31,13 +31,13 @@ def test_a_margin_aims_below_the_limit():
 
 
 def test_a_limit_of_zero_is_a_limit():
-    multiplier = DualAscentConfig(lagrange_lr=0.1, lagrange_init=0).multiplier(1, (0,))
+    multiplier = DualAscentConfig(lagrange_lr=0.1, lagrange_damping=0).multiplier(1, (0,))
     assert values(multiplier, [0.01, 0]) == pytest.approx([0.1, 0.1])
 
 
 def test_each_cost_has_its_own_multiplier():
     multiplier = PIDConfig(lagrange_init=0).multiplier(2, (1, 100))
-    multiplier.update(np.array([50, 50]))
+    multiplier.update(np.array([[50, 50]]))
     assert multiplier.value[0] > 0 == multiplier.value[1]
 
 
@@ -61,5 +61,14 @@ def test_the_multiplier_finds_the_dual_optimum(config):
     """The maximiser of a (2 - a) - m a is 1 - m / 2, which costs 0.6 at m = 0.8."""
     multiplier = config().multiplier(1, (0.6,))
     for _ in range(1000):
-        multiplier.update(1 - multiplier.value / 2)
+        multiplier.update(1 - multiplier.value[None] / 2)
     assert multiplier.value.item() == pytest.approx(0.8, abs=1e-3)
+
+
+def test_a_rare_cost_is_held_to_its_limit_on_average():
+    """An episode costs 1 with a chance that falls as the multiplier rises. Four episodes end an epoch."""
+    multiplier, rng, chances = DualAscentConfig().multiplier(1, (0.05,)), np.random.default_rng(0), []
+    for _ in range(4000):
+        chances.append(0.5 * np.exp(-multiplier.value.item()))
+        multiplier.update(1.0 * (rng.random((4, 1)) < chances[-1]))
+    assert np.mean(chances[1000:]) == pytest.approx(0.05, rel=0.15)

@@ -94,3 +94,9 @@ def test_training_and_evaluation_never_share_an_episode_seed():
     seeds = [{episode_seed(seed, purpose, n) for seed in range(5) for n in range(200)} for purpose in purposes]
     assert [{seed % 4 for seed in own} for own in seeds] == [{0}, {1}, {2}]
     assert len(set.union(*seeds)) == 3000
+
+
+@pytest.mark.parametrize("limit", [-0.5, np.inf, "25"])
+def test_a_tasks_own_limit_is_checked_like_the_option(limit):
+    with pytest.raises(UsageError, match="cost_limit is"):
+        load_task("<task>", {}, factory=type("Task", (Throttle,), {"cost_limit": limit}))

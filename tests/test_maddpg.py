@@ -147,3 +147,13 @@ def test_registered_tasks_train(env):
 def test_a_mismatch_is_refused_with_its_reason(alg, options, message):
     with pytest.raises(UsageError, match=message):
         build(small(alg, **options))
+
+
+def test_an_absent_agents_zeros_stay_out_of_its_statistics():
+    algorithm = build(small("maddpg"))
+    rows = torch.zeros(200, algorithm.spec.observation_size)
+    rows[:100, 0], rows[:100, algorithm.spec.team.status.start] = 100 + torch.randn(100), 1
+    algorithm.actor.observe(rows, algorithm.group)
+    normalised = algorithm.actor.normalise(rows)[:, 0]
+    assert (normalised.mean().item(), normalised.std().item()) == pytest.approx((0, 1), abs=0.01)
+    assert not normalised[100:].any()

@@ -4,9 +4,9 @@ import torch
 from scipy import stats
 from torch import distributions as reference
 
-from rl_mpi import UsageError
+from rl_mpi import UsageError, fit
 from rl_mpi.ops.distributions import Gaussian, gumbel, gumbel_softmax, squashed_sample
-from tests.helpers import build, leaves, small, through_file, trained, weights
+from tests.helpers import build, leaves, progress, small, through_file, trained, weights
 
 
 def test_the_squashed_density_agrees_with_torchs():
@@ -115,6 +115,8 @@ def test_ou_noise_restarts_with_the_episode_and_survives_a_checkpoint():
         ("ddpg", {"ou_theta": 0.9}, "--ou-theta has no effect"),
         ("ddpg", {"freeze": "actor", "pi_lr": 0.1}, "--pi-lr has no effect"),
         ("ddpg", {"env": "tests.tasks:UnboundedActions"}, "needs bounds"),
+        ("ddpg", {"policy_delay": 999}, "more than the run's updates"),
+        ("sac", {"target_entropy": 1.39}, "must be below 1.39"),
         ("sac", {"env": "CartPole-v1"}, "needs continuous actions"),
         ("sac", {"entropy_coef": 0.1, "target_entropy": 0}, "--target-entropy has no effect"),
     ],
@@ -122,3 +124,9 @@ def test_ou_noise_restarts_with_the_episode_and_survives_a_checkpoint():
 def test_what_cannot_work_is_refused_at_the_start(alg, options, message):
     with pytest.raises(UsageError, match=message):
         build(small(alg, **options))
+
+
+def test_random_warm_up_actions_move_neither_the_multiplier_nor_the_best_policy(tmp_path):
+    options = small("ddpg-lag", warmup_steps=192, total_steps=640, cost_limit=0.01)
+    assert fit(**options, run_dir=tmp_path, progress="none").evaluate(episodes=1, checkpoint="best")["epoch"] > 5
+    assert [row["LagrangeMultiplier"] == "0" for row in progress(tmp_path)[:4]] == [True, True, True, False]

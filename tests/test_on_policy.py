@@ -92,3 +92,8 @@ def test_shared_layers_learn_from_the_critics_loss():
     off, on = (trained(small("ppo", shared_weights=True, vf_coef=c), epochs=1) for c in (0, 1))
     assert not torch.equal(off.actor.body.weight0, on.actor.body.weight0)
     assert len(weights(on.critic)) == 8 + 1
+
+
+def test_a_constrained_run_whose_episodes_never_end_is_warned(caplog):
+    trained(small("ppo-lag", env="tests.tasks:Counter", cost_limit=1, total_steps=64 * 22))
+    assert caplog.text.count("No episode has ended") == 1

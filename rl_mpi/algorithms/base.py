@@ -14,7 +14,7 @@ from rl_mpi.constraints import MultiplierConfig
 from rl_mpi.envs.batch import Task, TaskSpec
 from rl_mpi.experience.collector import LONGEST_REPLAY, Collector
 from rl_mpi.experience.episodes import History, Tally
-from rl_mpi.mpi_tools import Group, check_replicas
+from rl_mpi.mpi_tools import Group, check_replicas, require_memory
 from rl_mpi.networks.actors import Actor
 from rl_mpi.seeding import Purpose, generator
 from rl_mpi.state import State, Stateful
@@ -23,6 +23,9 @@ log = logging.getLogger(__name__)
 
 Metrics = dict[str, float | np.ndarray]
 """An array holds one value for each cost. NaN means no data. The keys are the same in every epoch."""
+
+QUIET_EPOCHS = 20
+"""A constrained run in which no episode has ended after so many epochs gets a warning."""
 
 
 class PolicyGradientAlgorithm(ABC):
@@ -39,7 +42,7 @@ class PolicyGradientAlgorithm(ABC):
         self.config = config = config.resolved(task.spec, group.size)
         self.task, self.spec, self.group = task, task.spec, group
         self.epoch = 0
-        self.history = History(task.spec)
+        self.history = History(task.spec, config.num_envs)
         self.multiplier = None
         if isinstance(config, MultiplierConfig):
             self.multiplier = config.multiplier(task.spec.num_costs, config.cost_limit)
@@ -49,7 +52,10 @@ class PolicyGradientAlgorithm(ABC):
             torch.manual_seed(generator(config.seed, Purpose.WEIGHTS).integers(2**63))
             self.actor = self.make_actor(config, task.spec)
             self.build()
-        self.collector = Collector(task, self.env_indices(group.rank), config.seed)
+        indices, numbers = self.env_indices(group.rank), 2 * task.spec.observation_size + task.spec.actions.size
+        epoch_bytes = 4 * numbers * len(indices) * config.steps_per_epoch // config.num_envs
+        require_memory(epoch_bytes, group, what=f"--steps-per-epoch {config.steps_per_epoch}")
+        self.collector = Collector(task, indices, config.seed)
 
     @classmethod
     @abstractmethod
@@ -86,6 +92,11 @@ class PolicyGradientAlgorithm(ABC):
         return self.spec.num_costs if self.multiplier else 0
 
     @property
+    def warming_up(self) -> bool:
+        """Whether the latest episodes came from something other than the policy, and so say nothing of it."""
+        return False
+
+    @property
     def progress(self) -> float:
         """The share of the run's steps taken before this epoch: the argument of every schedule."""
         return self.epoch / self.config.num_epochs
@@ -100,9 +111,13 @@ class PolicyGradientAlgorithm(ABC):
     def record(self, tallies: list[Tally]) -> None:
         """Adds this rank's experience to the history, and moves the multiplier if an episode has ended."""
         self.history.add(tallies, self.group)
-        if self.multiplier and self.history.new:
+        if not (self.multiplier and self.multiplier.adaptive):
+            return
+        if self.history.new and not self.warming_up:
             # At least one episode an environment: those that end in a quiet epoch are the ones cut short.
-            self.multiplier.update(self.history.latest(self.config.num_envs).costs.mean(axis=0))
+            self.multiplier.update(self.history.latest(self.config.num_envs).costs)
+        if not len(self.history.table) and self.epoch + 1 == QUIET_EPOCHS:
+            log.warning("No episode has ended yet, so the cost limit has no effect. --max-ep-len would end them.")
 
     def train_epoch(self) -> Metrics:
         metrics = self.learn()

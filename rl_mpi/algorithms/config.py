@@ -117,8 +117,8 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
             num_envs = max(num_envs, needed)
         if num_envs < needed:
             raise UsageError(
-                f"--num-envs {num_envs} is fewer than the {needed} ranks that step environments; raise it or "
-                "start fewer ranks."
+                f"--num-envs {num_envs} is fewer than the {needed} ranks that step environments; start fewer "
+                "ranks, or raise it if the run is a new one."
             )
         cost_limit = self.cost_limit or spec.cost_limit
         if cost_limit:

@@ -27,11 +27,11 @@ class StochasticConfig(AlgorithmConfig):
     """Bring advantages to mean 0 and standard deviation 1 over all ranks."""
     entropy_coef: NonNegative | None = 0.0
     """The weight of the entropy bonus."""
-    init_std: Positive = 0.6
+    init_std: Positive = 0.8
     """A Gaussian policy's first standard deviation, where the action bounds are -1 and 1."""
     final_std: Positive | None = None
     """Anneal the standard deviation linearly to this value, instead of learning it."""
-    min_std: NonNegative = 0.05
+    min_std: NonNegative = 0.1
     """The floor of a learned standard deviation."""
 
     cost_options = (*AlgorithmConfig.cost_options, "lam_c")
@@ -71,13 +71,12 @@ def blend_advantages(
 ) -> Tensor:
     """The advantage of the Lagrangian, [row], from that of each signal in units of `scale`, [row, signal].
 
-    An adaptive multiplier weighs the signals in those units. In their own, the weight that balances them would
-    differ by orders of magnitude between tasks. A fixed penalty keeps its plain meaning, reward - penalty x cost.
-
-    Only the blend is standardised. Done signal by signal, it would blow up the critic's noise where there is no
-    cost, and the policy would swing between reward and cost instead of settling where they balance.
+    An adaptive multiplier weighs signals that were standardised one by one. In their own units, the weight
+    that balances them would differ by orders of magnitude between tasks, and drift within a run. A fixed
+    penalty keeps its plain meaning, reward - penalty x cost.
     """
     weights = torch.tensor([1.0, *(-multiplier.value if multiplier else ())], dtype=torch.float32)
-    weights = weights / weights.abs().sum() if multiplier and multiplier.adaptive else weights * scale / scale[0]
-    blended = advantages @ weights[:, None]
+    if multiplier and multiplier.adaptive:
+        return (standardise(advantages, group) if standardised else advantages) @ (weights / weights.abs().sum())
+    blended = advantages @ (weights * scale / scale[0])[:, None]
     return (standardise(blended, group) if standardised else blended)[:, 0]

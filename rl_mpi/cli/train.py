@@ -29,7 +29,7 @@ class TrainCommand(Options):
     config: Path | None = None
     """A YAML file of options, or a run's config.json. Flags win over it."""
     resume: Path | None = None
-    """Continue this run from its last checkpoint, on any number of ranks."""
+    """Continue this run from its last checkpoint, on any number of ranks up to its --num-envs."""
     progress: Progress = "auto"
     """How progress is shown; auto is a bar on a terminal, and lines anywhere else."""
 

@@ -26,7 +26,12 @@ def count_costs(name: str, reports: Iterable[Any]) -> int:
 
 
 def as_limit(declared: Any) -> tuple[float, ...] | None:
-    return None if declared is None else tuple(np.ravel(declared).astype(float).tolist())
+    if declared is None:
+        return None
+    limit = np.ravel(declared)
+    if limit.dtype.kind not in "iuf" or not (np.isfinite(limit) & (limit >= 0)).all():
+        raise UsageError(f"The task's cost_limit is {declared!r}; it must be None, or finite numbers of at least 0.")
+    return tuple(limit.astype(float).tolist())
 
 
 class CostCheck:

@@ -65,7 +65,7 @@ class PettingZooSimulators(Simulators):
 
 
 def _costs(infos: dict[Any, Any]) -> list[Any]:
-    return [info["cost"] for info in infos.values() if "cost" in info]
+    return [info["cost"] for info in infos.values() if isinstance(info, dict) and "cost" in info]
 
 
 def _reported_costs(env: Any, codec: TeamCodec) -> Iterator[Any]:

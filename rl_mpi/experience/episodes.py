@@ -10,7 +10,7 @@ from rl_mpi.mpi_tools import Group
 from rl_mpi.state import SavedAttributes
 
 RECENT = 100
-"""How many episodes are remembered."""
+"""How many episodes are remembered, unless there are more environments."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,8 @@ class History(SavedAttributes):
 
     saved = ("steps", "cumulative_cost", "table", "new")
 
-    def __init__(self, spec: TaskSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: TaskSpec, num_envs: int) -> None:
+        self._spec, self._kept = spec, max(RECENT, num_envs)
         self.steps = 0
         self.cumulative_cost = np.zeros(spec.num_costs)
         self.table = Episodes.none(spec).table
@@ -77,7 +77,7 @@ class History(SavedAttributes):
         order = np.concatenate([tally.finished_at for tally in tallies]).argsort(kind="stable")
         finished = np.concatenate([tally.finished for tally in tallies])[order]
         self.new = len(finished)
-        self.table = np.concatenate([self.table[-RECENT:], finished])
+        self.table = np.concatenate([self.table[-self._kept :], finished])
 
     def latest(self, at_least: int = 0) -> Episodes:
         """The episodes of the last `add`, and as many earlier ones as it takes to make `at_least`."""

@@ -5,6 +5,7 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
+from rl_mpi.mpi_tools import Group
 from rl_mpi.networks.actors import Actor
 from rl_mpi.networks.mlp import MLP
 from rl_mpi.ops.distributions import Gaussian, gumbel, gumbel_softmax, one_hot_argmax, squashed_sample
@@ -13,6 +14,10 @@ from rl_mpi.ops.distributions import Gaussian, gumbel, gumbel_softmax, one_hot_a
 class BoundedActor(Actor):
     def normalise(self, observation: Tensor) -> Tensor:
         return self.normaliser(observation)
+
+    def observe(self, observations: Tensor, group: Group) -> None:
+        """Collective. Adds rows to the statistics that `normalise` uses."""
+        self.normaliser.update(observations, group)
 
     @abstractmethod
     def squash(self, output: Tensor) -> Tensor:

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rl_mpi.envs.team import Status, TeamCodec, TeamLayout
+from rl_mpi.mpi_tools import Group
 from rl_mpi.networks.bounded_actors import ActionHead, DeterministicActor
 from rl_mpi.networks.mlp import MLP
 
@@ -82,6 +84,15 @@ class TeamActor(DeterministicActor):
         present = observation[:, self._layout.status] != Status.ABSENT
         features = self.normaliser(observation)[:, :split] * present.index_select(1, self._owners)
         return torch.cat([features, observation[:, split:]], dim=1)
+
+    def observe(self, observations: Tensor, group: Group) -> None:
+        """An absent agent's features count as their mean. Its zeros could dwarf their real spread."""
+        split, rows = self._layout.status.start, observations.numpy().copy()
+        present = (observations[:, self._layout.status] != Status.ABSENT)[:, self._owners].numpy()
+        total, count = group.sum([rows[:, :split].sum(axis=0, dtype=np.float64), present.sum(axis=0)])
+        mean = np.divide(total, count, out=self.normaliser.moments.mean[:split].copy(), where=count > 0)
+        rows[:, :split] = np.where(present, rows[:, :split], mean)
+        super().observe(torch.from_numpy(rows), group)
 
     def forward(self, normalised: Tensor) -> Tensor:
         """Each row gets the output of the policy that its lot picks, so a policy learns from its own episodes."""

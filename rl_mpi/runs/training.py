@@ -92,6 +92,7 @@ class Trainer:
         self.run, self.stack = run, stack
         self.best = BestPolicy(self.config.cost_limit)
         self.seconds = 0.0
+        self._policy_episodes = 0  # Those since any warm-up. Only they may judge the policy.
         self.group.on_root(self._lock)
         if self.group.is_root:
             self.display = Display(run.path, progress, self.config.num_epochs)
@@ -105,7 +106,7 @@ class Trainer:
                 saved.update(self.run.load("last"))
                 self.algorithm.task.require_like(TaskSpec.rebuild(saved["policy"]["task"]))
                 self.best.load_state_dict(saved["best"])
-                self.seconds = saved["seconds"]
+                self.seconds, self._policy_episodes = saved["seconds"], saved["policy_episodes"]
             return bool(saved)
 
         if self.group.on_root(read):
@@ -158,9 +159,9 @@ class Trainer:
         """Offers the policy as the best, on an evaluation if there are any and else on training episodes."""
         algorithm, config = self.algorithm, self.config
         if not config.eval_freq:
-            if algorithm.history.new and len(recent := algorithm.history.latest(BEST_WINDOW)) >= min(
-                config.num_envs, BEST_WINDOW
-            ):
+            recent = algorithm.history.latest(BEST_WINDOW)
+            self._policy_episodes = 0 if algorithm.warming_up else self._policy_episodes + algorithm.history.new
+            if algorithm.history.new and self._policy_episodes >= max(len(recent), min(config.num_envs, BEST_WINDOW)):
                 self.best.offer(snapshot(algorithm), recent)
             return {}
         costs = algorithm.spec.num_costs
@@ -181,9 +182,8 @@ class Trainer:
     def _save(self, state: Mapping[str, Any]) -> None:
         policy = snapshot(self.algorithm)
         self.run.save("best", {"policy": self.best.snapshot or policy})
-        self.run.save(
-            "last", {"policy": policy, "algorithm": state, "best": self.best.state_dict(), "seconds": self.seconds}
-        )
+        counters = {"seconds": self.seconds, "policy_episodes": self._policy_episodes}
+        self.run.save("last", {"policy": policy, "algorithm": state, "best": self.best.state_dict(), **counters})
 
     def _due(self, frequency: int) -> bool:
         return frequency > 0 and self.algorithm.epoch % frequency == 0

@@ -58,7 +58,7 @@ class OffPolicyConfig(AlgorithmConfig):
     """Added to each error, so that every transition keeps a chance of being replayed."""
 
     # An epoch's hundreds of updates answer a new multiplier almost in full, so it can move faster.
-    multiplier_defaults: ClassVar[Mapping[str, float]] = {"lagrange_lr": 0.15, "pid_ki": 0.15}
+    multiplier_defaults: ClassVar[Mapping[str, float]] = {"lagrange_lr": 0.15, "lagrange_damping": 0.0, "pid_ki": 0.15}
 
     def make_replay(self, spec: TaskSpec, group: Group, envs: int, gamma: list[float]) -> Replay:
         """Collective. The shard of a rank that has `envs` environments."""
@@ -88,6 +88,8 @@ class OffPolicyConfig(AlgorithmConfig):
                 f"The run would end before its first update; raise --total-steps above --warmup-steps "
                 f"{self.warmup_steps}, or lower that."
             )
+        if self.policy_delay > self.updates_by(self.num_epochs * self.steps_per_epoch):
+            raise UsageError(f"--policy-delay {self.policy_delay} is more than the run's updates; lower it.")
         ignored = {
             "actor": ("pi_lr", "policy_delay"),
             "critic": ("vf_lr", "vf_lr_decay", "huber_delta"),

@@ -73,10 +73,14 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
     def actor_loss(self, sample: Sample) -> Tensor:
         """[agent, row]."""
 
+    @property
+    def warming_up(self) -> bool:
+        return self.history.steps <= self.config.warmup_steps
+
     def learn(self) -> Metrics:
         config, collector = self.config, self.collector
         self.begin_updates()
-        transitions, warming_up = [], collector.steps * config.num_envs < config.warmup_steps
+        transitions = []
         for noise in collector.noise(config.steps_per_epoch // config.num_envs):
             steps = collector.steps * config.num_envs
             with torch.no_grad():
@@ -85,9 +89,10 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
                 )
             transitions.append(collector.step(action.numpy()))
             self.remember(transitions[-1])
-            if warming_up and steps + config.num_envs >= config.warmup_steps:
+            if steps < config.warmup_steps <= steps + config.num_envs:
                 self._update_statistics(transitions)  # So that even the first update sees them.
-                transitions, warming_up = [], False
+                self._weigh_signals()
+                transitions = []
             for number in range(config.updates_by(steps), config.updates_by(steps + config.num_envs)):
                 self.update(number + 1)
         self._update_statistics(transitions)
@@ -101,6 +106,9 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         self.logged: dict[str, list[float]] = defaultdict(list)
         if isinstance(self.replay, PrioritisedReplay):
             self.replay.beta = config.per_beta + (1 - config.per_beta) * (self.epoch + 1) / config.num_epochs
+        self._weigh_signals()
+
+    def _weigh_signals(self) -> None:
         self._weights = torch.ones(self._signal_of.shape)
         if self.multiplier:
             self._weights[1:] = -torch.tensor(self.multiplier.value)[:, None]
@@ -204,4 +212,4 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         self.signal_scale.update(signals[:, : len(self.signal_scale.mean)], self.group)
         if self.config.standardize_obs:
             observations = np.concatenate([transition.observation for transition in transitions])
-            self.actor.normaliser.update(torch.from_numpy(observations), self.group)
+            self.actor.observe(torch.from_numpy(observations), self.group)

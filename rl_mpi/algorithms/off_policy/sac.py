@@ -46,6 +46,8 @@ class SAC(OffPolicyAlgorithm):
         if config.entropy_coef is not None:
             config.refuse_changed("init_temperature", "target_entropy", because="when --entropy-coef is fixed")
         self.target_entropy = -self.spec.actions.size if config.target_entropy is None else config.target_entropy
+        if self.target_entropy >= (most := self.spec.actions.size * math.log(2)):
+            raise UsageError(f"--target-entropy must be below {most:.3g}, the entropy of uniformly random actions.")
         self.log_temperature = nn.ParameterList([torch.tensor(math.log(config.init_temperature))])
         super().build()
 
