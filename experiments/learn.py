@@ -20,7 +20,7 @@ def run(env: str, alg: str, total_steps: int, seed: int, ranks: int, parent: Pat
     directory = parent / f"{env.replace('/', '_')}_{alg}_{total_steps}_{seed}"
     python = ["mpirun", "-np", str(ranks), sys.executable, "-m"]
     train = ["--alg", alg, "--env", env, "--total-steps", total_steps, "--seed", seed, "--run-dir", directory]
-    train += ["--eval-episodes", 128, "--progress", "none"]
+    train += ["--eval-episodes", 128, "--progress", "quiet"]
     subprocess.run([*python, "rl_mpi.train", *map(str, train)], check=True, timeout=6 * 3600)
     report = json.loads((directory / "evaluation.json").read_text())
     *_, last = csv.DictReader((directory / "progress.csv").read_text().splitlines())

@@ -42,7 +42,7 @@ def training_rate(ranks: int, total_steps: str) -> float:
     with tempfile.TemporaryDirectory() as directory:
         command = ["mpirun", "-np", str(ranks), sys.executable, "-m", "rl_mpi.train", "--alg", "ppo-lag"]
         command += ["--env", "SafetyHopperVelocity-v1", "--total-steps", total_steps, "--run-dir", directory]
-        subprocess.run([*command, "--progress", "none"], check=True, timeout=3600)
+        subprocess.run([*command, "--progress", "quiet"], check=True, timeout=3600)
         *_, last = csv.DictReader(Path(directory, "progress.csv").read_text().splitlines())
     return float(last["TotalEnvSteps"]) / float(last["Time"])
 

@@ -1,4 +1,5 @@
 import json
+from typing import get_args
 
 import pytest
 
@@ -6,6 +7,7 @@ from rl_mpi.algorithms.registry import ALGORITHMS
 from rl_mpi.cli.command import run_command
 from rl_mpi.cli.evaluate import evaluate
 from rl_mpi.cli.train import train
+from rl_mpi.runs.display import Progress
 from tests.helpers import flags, progress, small
 
 SMALL = flags(small("ppo-lag"))
@@ -133,3 +135,9 @@ def test_the_bar_is_for_terminals_and_the_log_stays_plain(tmp_path, capsys):
 def test_the_exit_status_of_evaluate(arguments, status):
     run_command(train, [*SMALL, "--run-dir", "run"])
     assert run_command(evaluate, arguments.split()) == status
+
+
+@pytest.mark.parametrize("style", get_args(Progress))
+def test_every_progress_style_can_be_typed_and_only_quiet_is_silent(style, capsys):
+    assert run_command(train, [*SMALL, "--progress", style]) == 0
+    assert bool(capsys.readouterr().out) == (style != "quiet")

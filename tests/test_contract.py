@@ -34,7 +34,7 @@ def test_saved_state_continues_exactly(alg):
 @every_algorithm
 def test_a_run_saves_the_policy_that_it_trained(alg, tmp_path):
     options = small(alg)
-    fit(**options, run_dir=tmp_path, progress="none")
+    fit(**options, run_dir=tmp_path, progress="quiet")
     algorithm = trained(options)
     spec, rows = algorithm.spec, algorithm.collector.envs.observation[:1]
     expected = spec.actions.decode(algorithm.actor.act(torch.from_numpy(rows), None).detach().numpy())[0]

@@ -37,7 +37,7 @@ def test_a_launcher_of_another_mpi_is_refused(tmp_path):
 
 
 def test_one_process_needs_no_mpi(tmp_path):
-    fit(**small("ppo"), run_dir=tmp_path, progress="none")
+    fit(**small("ppo"), run_dir=tmp_path, progress="quiet")
     program = f"import sys; sys.modules['mpi4py'] = None; import rl_mpi; rl_mpi.Run({str(tmp_path)!r}).resume(epochs=5)"
     job = launch("-c", program + f"; print(rl_mpi.load_policy({str(tmp_path)!r}).act([0, 0]).shape)")
     assert job.stdout.endswith("(2,)\n"), job.stderr

@@ -12,7 +12,7 @@ QUICK = {"batch_size": 64, "buffer_size": 9999, "updates_per_step": 0.5, "pi_lr"
 
 def learned_policy(directory, alg="maddpg", steps=2000, **options):
     options = small(alg, **QUICK, n_step=1, hidden_sizes=(32, 32), warmup_steps=256, total_steps=steps, **options)
-    return load_policy(fit(**options, run_dir=directory, progress="none").directory, seed=0)
+    return load_policy(fit(**options, run_dir=directory, progress="quiet").directory, seed=0)
 
 
 def act(policy, number):
@@ -97,7 +97,7 @@ def test_an_agent_that_leaves_early_ends_its_own_return_only(leaves, bootstrap):
 
 
 def test_evaluation_has_a_return_for_each_agent_and_draws_policies_by_the_episodes_seed(tmp_path):
-    run = fit(**small("maddpg-pid", sub_policy_num=3, pi_lr=0.1), run_dir=tmp_path, progress="none")
+    run = fit(**small("maddpg-pid", sub_policy_num=3, pi_lr=0.1), run_dir=tmp_path, progress="quiet")
     tables = []
     for episodes in (3, 11):
         run.evaluate(episodes=episodes)

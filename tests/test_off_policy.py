@@ -128,5 +128,5 @@ def test_what_cannot_work_is_refused_at_the_start(alg, options, message):
 
 def test_random_warm_up_actions_move_neither_the_multiplier_nor_the_best_policy(tmp_path):
     options = small("ddpg-lag", warmup_steps=192, total_steps=640, cost_limit=0.01)
-    assert fit(**options, run_dir=tmp_path, progress="none").evaluate(episodes=1, checkpoint="best")["epoch"] > 5
+    assert fit(**options, run_dir=tmp_path, progress="quiet").evaluate(episodes=1, checkpoint="best")["epoch"] > 5
     assert [row["LagrangeMultiplier"] == "0" for row in progress(tmp_path)[:4]] == [True, True, True, False]

@@ -15,7 +15,7 @@ from rich.console import Console
 from rl_mpi.mpi_tools import output_is_terminal
 from rl_mpi.runs.progress import Row
 
-Progress = Literal["auto", "bar", "lines", "none"]
+Progress = Literal["auto", "bar", "lines", "quiet"]
 
 log = logging.getLogger("rl_mpi")
 
@@ -46,7 +46,7 @@ class Display(logging.Handler):
         is_warning = record.levelno >= logging.WARNING
         text = f"warning: {record.getMessage()}" if is_warning else record.getMessage()
         print(text, file=self._file, flush=True)
-        if is_warning or self._style != "none":
+        if is_warning or self._style != "quiet":
             print(text, file=sys.stderr if is_warning else sys.stdout, flush=True)
 
     def show(self, row: Row) -> None:
