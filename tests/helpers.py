@@ -22,6 +22,7 @@ _SMALL = {
     "train_pi_iterations": 3,
     "train_v_iterations": 2,
     "num_mini_batches": 2,
+    "pi_mini_batches": 2,
     "warmup_steps": 32,
     "batch_size": 16,
     "buffer_size": 100,
