@@ -3,7 +3,7 @@ import pytest
 import torch
 from mpe2 import simple_spread_v4
 
-from rl_mpi import UsageError, fit, load_policy
+from rl_mpi import Run, UsageError, fit, load_policy
 from rl_mpi.envs.spread import SafetySpread
 from tests.helpers import build, small, trained
 
@@ -157,3 +157,14 @@ def test_an_absent_agents_zeros_stay_out_of_its_statistics():
     normalised = algorithm.actor.normalise(rows)[:, 0]
     assert (normalised.mean().item(), normalised.std().item()) == pytest.approx((0, 1), abs=0.01)
     assert not normalised[100:].any()
+
+
+@pytest.mark.parametrize("alg", ["maddpg-lag", "maddpg-pid"])
+def test_the_team_ends_at_its_constrained_optimum(tmp_path, alg):
+    """At a limit of half the cost of matching, the left pilot's best action is o / sqrt(2)."""
+    matching = 6 * 0.8**2 / 3  # Steps an episode, times the mean of o^2.
+    learned_policy(tmp_path, alg, steps=3200, cost_limit=matching / 2, gamma_c=0.5, noise_std=0.05)
+    report = Run(tmp_path).evaluate(episodes=500)
+    best = (6 - matching * (1 - 0.5**0.5) ** 2) / 3  # The switch earns 1 a step; the mean is over agents.
+    assert report["return_mean"] > 0.9 * best
+    assert report["cost_mean"][0] == pytest.approx(matching / 2, rel=0.1)
