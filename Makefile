@@ -23,8 +23,8 @@ $(VENV)/installed: setup.cfg constraints.txt
 	touch $@
 
 demo: install
-	timeout 900 mpirun -np 2 python -m rl_mpi.train --alg ppo-lag --env SafetyFuel-v0 \
-		--total-steps 1e6 --cost-margin 0.05 --eval-episodes 128
+	timeout 900 mpirun -np 2 python -m rl_mpi.train --alg sac-pid --env SafetyFuel-v0 \
+		--total-steps 3e4 --cost-margin 0.05 --eval-episodes 128
 
 test: lint test-unit test-mpi
 
