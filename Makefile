@@ -41,6 +41,7 @@ test-unit: install
 test-mpi: install
 	timeout 240 mpirun -np 2 python -m mpi4py -m pytest --quiet -x -p no:cacheprovider tests/mpi
 	timeout 240 mpirun -np 3 python -m mpi4py -m pytest --quiet -x -p no:cacheprovider tests/mpi
+	timeout 240 mpirun -np 4 python -m mpi4py -m pytest --quiet -x -p no:cacheprovider tests/mpi/test_actors.py
 
 format: install
 	ruff format .

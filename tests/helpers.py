@@ -23,6 +23,7 @@ _SMALL = {
     "train_v_iterations": 2,
     "num_mini_batches": 2,
     "pi_mini_batches": 2,
+    "unroll_length": 4,
     "warmup_steps": 32,
     "batch_size": 16,
     "buffer_size": 100,

@@ -57,6 +57,13 @@ class Throttle(gymnasium.Env):
         return np.zeros(1, np.float32), a * (2 - a), True, False, {"cost": a}
 
 
+class Greedy(Throttle):
+    """The higher the action, the better."""
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(action[0]), True, False, {"cost": float(action[0])}
+
+
 class Delayed(gymnasium.Env):
     """The first action earns 1, two steps later, if it equals the first observation. Chance earns 0.5."""
 

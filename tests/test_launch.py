@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from rl_mpi import fit
 from tests.helpers import flags, small
 
@@ -23,11 +25,12 @@ def test_bad_input_gets_one_message_from_one_rank(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_an_exception_on_one_rank_ends_the_job(tmp_path):
-    options = small("ppo", env="tests.tasks:CrashesOnRankOne", total_steps=1e9, run_dir=tmp_path)
-    job = launch("-m", "rl_mpi.train", *flags(options), ranks=2)
+@pytest.mark.parametrize(("alg", "ranks"), [("ppo", 2), ("impala", 3)])
+def test_an_exception_on_one_rank_ends_the_job(alg, ranks, tmp_path):
+    options = small(alg, env="tests.tasks:CrashesOnRankOne", total_steps=1e9, run_dir=tmp_path)
+    job = launch("-m", "rl_mpi.train", *flags(options), ranks=ranks)
     assert job.returncode not in (0, 124)
-    assert job.stderr.count("RuntimeError: the simulator crashed") == job.stderr.count("Rank 1 of 2 failed") == 1
+    assert job.stderr.count("RuntimeError: the simulator crashed") == job.stderr.count(f"Rank 1 of {ranks} failed") == 1
 
 
 def test_a_launcher_of_another_mpi_is_refused(tmp_path):

@@ -13,9 +13,14 @@ from tests.helpers import build, small, trained, weights
 # Option -> another value, and the options that it needs in order to matter.
 CHANGES = {
     "activation": ("silu", {}),
-    "adv_estimation_method": ("vtrace", {}),
+    "adv_estimation_method": ("vtrace", {"adv_estimation_method": "gae"}),
     "batch_size": (9, {}),
+    "batch_uses": (3, {}),
+    "bound_penalty": (0, {"env": "tests.tasks:Greedy", "pi_lr": 0.3}),
+    "broadcast_interval": (3, {}),
+    "buffer_batches": (2, {}),
     "buffer_size": (20, {}),
+    "c_bar": (0.5, {}),
     "clip_ratio": (0.001, {}),
     "cost_margin": (0.5, {}),
     "cost_penalty": (1, {}),
@@ -24,6 +29,7 @@ CHANGES = {
     "critic_visible_actors": ('{"left": ["left"]}', {}),
     "critic_weight_init": ("xavier_uniform", {}),
     "entropy_coef": (0.5, {}),
+    "final_entropy_coef": (0.5, {}),
     "final_std": (0.1, {}),
     "freeze": ("targets", {}),
     "gamma": (0.5, {}),
@@ -33,6 +39,7 @@ CHANGES = {
     "huber_delta": (0.01, {}),
     "init_std": (0.3, {}),
     "init_temperature": (2, {}),
+    "kl_coef": (5, {}),
     "lagrange_damping": (3, {}),
     "lagrange_init": (0.123, {}),
     "lagrange_lr": (0.5, {}),
@@ -42,6 +49,7 @@ CHANGES = {
     "lr_decay": (0.3, {}),
     "max_grad_norm": (1e-3, {}),
     "max_grad_value": (1e-3, {}),
+    "max_policy_lag": (0, {}),
     "min_std": (0.8, {"init_std": 0.8, "env": "tests.tasks:Throttle"}),
     "n_step": (2, {}),
     "noise": ("uniform", {}),
@@ -63,19 +71,26 @@ CHANGES = {
     "pid_ki": (0.5, {}),
     "pid_kp": (3, {}),
     "policy_delay": (3, {}),
+    "queue_size": (1, {}),
+    "replay_batches": (1, {"replay_proportion": 1}),
+    "replay_proportion": (2, {}),
+    "rho_bar": (2, {}),
     "scale_rewards": (False, {}),
     "shared_weights": (True, {}),
     "standardize_advantages": (False, {}),
     "standardize_obs": (False, {}),
     "sub_policy_num": (1, {}),
     "target_entropy": (1.38, {}),
-    "target_kl": (1e-9, {}),
+    "target_kl": (1e-9, {"kl_coef": 1}),
+    "target_network_update_freq": (0.1, {}),
     "target_noise": (0.05, {}),
     "target_noise_clip": (0.01, {}),
     "target_update_freq": (3, {}),
+    "target_worker_clipping": (0.5, {}),
     "tau": (0.5, {}),
     "train_pi_iterations": (1, {}),
     "train_v_iterations": (1, {}),
+    "unroll_length": (8, {}),
     "updates_per_step": (0.2, {}),
     "vf_coef": (5, {"shared_weights": True}),
     "vf_lr": (0.02, {}),
@@ -89,7 +104,7 @@ def cases():
     """Each option once for each class of algorithm, and a multiplier's once: they all weigh its value alike."""
     first = {}
     for alg, entry in ALGORITHMS.items():
-        for name in entry.config.model_fields.keys() - RunConfig.model_fields.keys():
+        for name in entry.config.model_fields.keys() - RunConfig.model_fields.keys() - {"num_learners"}:
             shared = name.startswith(("lagrange_", "pid_", "cost_margin"))
             first.setdefault((None if shared else entry.algorithm, name), (alg, name))
     return sorted(first.values())

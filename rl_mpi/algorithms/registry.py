@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from rl_mpi.algorithms.actor_learner.appo import APPO, APPOConfig
+from rl_mpi.algorithms.actor_learner.impala import IMPALA, IMPALAConfig
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.off_policy.ddpg import DDPG, DDPGConfig, DDPGPERConfig
@@ -43,6 +45,8 @@ def _with_multipliers(
 ALGORITHMS = {
     **_with_multipliers("iwpg", IWPG, IWPGConfig),
     **_with_multipliers("ppo", PPO, PPOConfig),
+    **_with_multipliers("impala", IMPALA, IMPALAConfig),
+    **_with_multipliers("appo", APPO, APPOConfig),
     **_with_multipliers("ddpg", DDPG, DDPGConfig),
     **_with_multipliers("ddpg-per", DDPG, DDPGPERConfig),
     **_with_multipliers("td3", TD3, TD3Config),

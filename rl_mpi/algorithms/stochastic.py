@@ -1,6 +1,6 @@
 """What the algorithms with a stochastic actor and state-value critics have in common."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,9 +10,12 @@ from rl_mpi.algorithms.base import Metrics
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.constraints import Multiplier
 from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.spaces import ActionCodec
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group, pooled_moments
 from rl_mpi.networks.actors import CategoricalActor, GaussianActor, StochasticActor
+from rl_mpi.ops.distributions import Distribution, Gaussian
+from rl_mpi.ops.losses import overshoot
 from rl_mpi.options import Fraction, NonNegative, Positive
 
 
@@ -33,13 +36,16 @@ class StochasticConfig(AlgorithmConfig):
     """Anneal the standard deviation linearly to this value, instead of learning it."""
     min_std: NonNegative = 0.1
     """The floor of a learned standard deviation."""
+    bound_penalty: NonNegative = 1.0
+    """The weight of the squared distance by which a Gaussian's mean lies beyond the action bounds. Out there
+    every sample is clipped to the same action, so nothing else would bring it back."""
 
     cost_options = (*AlgorithmConfig.cost_options, "lam_c")
 
     def make_actor(self, spec: TaskSpec) -> StochasticActor:
         body = self.actor_network(spec.observation_size, spec.actions.size)
         if spec.actions.discrete:
-            self.refuse_changed("init_std", "final_std", "min_std", because="with discrete actions")
+            self.refuse_changed("init_std", "final_std", "min_std", "bound_penalty", because="with discrete actions")
             return CategoricalActor(spec.observation_size, body)
         learned = self.final_std is None
         if not learned:
@@ -47,6 +53,15 @@ class StochasticConfig(AlgorithmConfig):
         elif self.init_std < self.min_std:
             raise UsageError(f"--init-std {self.init_std} is below --min-std {self.min_std}; lower that too.")
         return GaussianActor(spec.observation_size, body, spec.actions.size, std=self.init_std, learned=learned)
+
+    def regularised(self, loss: Tensor, policy: Distribution, spec: TaskSpec, entropy_coef: float | None) -> Tensor:
+        """A policy's `loss`, less the entropy bonus, plus the penalty on leaving the action bounds."""
+        if entropy_coef:
+            loss = loss - entropy_coef * policy.entropy().mean()
+        if self.bound_penalty and isinstance(policy, Gaussian):
+            low, high = (torch.tensor(bound, dtype=torch.float32) for bound in cast(ActionCodec, spec.actions).reach)
+            loss = loss + self.bound_penalty * overshoot(policy.mean, low, high).mean()
+        return loss
 
     def schedule_noise(self, actor: Any, progress: float) -> Metrics:
         """Anneals a Gaussian actor's standard deviation, or holds a learned one above its floor."""

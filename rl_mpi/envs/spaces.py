@@ -31,6 +31,8 @@ class ActionCodec:
             low, high = np.where(scaled, space.low, -1), np.where(scaled, space.high, 1)
             self.bounded = bool(scaled.all())
             self._centre, self._radius = (high + low) / 2, (high - low) / 2
+            self.reach = np.where(scaled, -1, space.low).ravel(), np.where(scaled, 1, space.high).ravel()
+            """The lowest and highest entries of a row that are not clipped."""
 
     def decode(self, rows: np.ndarray) -> np.ndarray:
         if self.discrete:

@@ -124,7 +124,7 @@ class VelocitySimulators(BuiltinSimulators):
         self._views = [self._fields(data) for data in self._data]
         self._position = np.zeros((size, 2))
 
-        ends = np.cumsum([len(view) for view in self._views[0]])
+        ends = np.cumsum([len(view) for view in self._fields(mujoco.MjData(model))])
         self._state = slice(0, ends[1])
         self._velocities = slice(ends[0], ends[1])
         self._observed = slice(self._robot.hidden_positions, ends[-3])

@@ -42,7 +42,7 @@ class Rollout(NamedTuple):
 
 
 class Collector:
-    """Owns the environments with the global `indices`."""
+    """Owns the environments with the global `indices`, of which there may be none."""
 
     def __init__(self, task: Task, indices: range, seed: int) -> None:
         self.indices, self._seed, self._spec = indices, seed, task.spec
@@ -97,7 +97,8 @@ class Collector:
 
     def env_states(self) -> dict[int, State]:
         """By global index. Simulators cannot be pickled, so an episode is its number and its actions so far."""
-        actions = np.array(self._actions, dtype=np.float32).reshape(-1, len(self.indices), self._spec.actions.size)
+        shape = (len(self._actions), len(self.indices), self._spec.actions.size)
+        actions = np.array(self._actions, dtype=np.float32).reshape(shape)
         return {
             index: {
                 "steps": self.steps,
@@ -111,7 +112,7 @@ class Collector:
     def load_env_states(self, states: Mapping[int, Mapping[str, Any]]) -> list[int]:
         """Replays each episode. Returns the rows where that failed, which start a fresh episode."""
         own = [states[index] for index in self.indices]
-        self.steps = max(state["steps"] for state in own)
+        self.steps = max((state["steps"] for state in own), default=0)
         longest = max((len(state["actions"]) for state in own if state["actions"] is not None), default=0)
         actions = np.zeros((longest, len(own), self._spec.actions.size), dtype=np.float32)
         lost = []

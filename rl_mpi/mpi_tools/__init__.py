@@ -1,15 +1,18 @@
 """Everything that crosses ranks. The only importer of mpi4py; it knows nothing of reinforcement learning."""
 
+from rl_mpi.mpi_tools.channel import Channel, sleep_until
 from rl_mpi.mpi_tools.flat import FlatParameters
 from rl_mpi.mpi_tools.group import Group
 from rl_mpi.mpi_tools.job import abort_on_error, output_is_terminal, world
 from rl_mpi.mpi_tools.memory import require_memory
-from rl_mpi.mpi_tools.moments import RunningMoments, pooled_moments
+from rl_mpi.mpi_tools.moments import Means, RunningMoments, pooled_moments
 from rl_mpi.mpi_tools.replicas import ReplicaError, check_replicas
 
 __all__ = [
+    "Channel",
     "FlatParameters",
     "Group",
+    "Means",
     "ReplicaError",
     "RunningMoments",
     "abort_on_error",
@@ -17,5 +20,6 @@ __all__ = [
     "output_is_terminal",
     "pooled_moments",
     "require_memory",
+    "sleep_until",
     "world",
 ]

@@ -82,6 +82,10 @@ class Group:
         """This rank's entry of the root's `values`."""
         return self.comm.scatter(values if self.is_root else None) if self.comm else values[0]
 
+    def begin_barrier(self) -> Callable[[], bool]:
+        """Returns at once, with a function that tells whether every rank has got this far."""
+        return self.comm.Ibarrier().Test if self.comm else lambda: True
+
     def split(self, colour: int) -> "Group":
         """The group of the ranks that pass the same `colour`, in their present order."""
         return Group(self.comm.Split(colour, self.rank)) if self.comm else self

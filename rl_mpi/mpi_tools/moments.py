@@ -1,5 +1,7 @@
 """Mean and variance of rows that are spread over ranks and arrive over time."""
 
+from collections.abc import Iterable, Mapping
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -35,3 +37,22 @@ class RunningMoments(SavedAttributes):
         shift = mean - self.mean
         self.mean = self.mean + new * shift
         self.variance = (1 - new) * self.variance + new * variance + new * (1 - new) * shift**2
+
+
+class Means:
+    """Count-weighted means of named numbers, over time and then over ranks."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._totals = {name: [0.0, 0.0] for name in names}
+
+    def add(self, count: float, values: Mapping[str, float]) -> None:
+        """Each value is a mean over `count` samples. Over none, it is ignored, and may be NaN."""
+        for name, value in values.items() if count else ():
+            self._totals[name][0] += count * value
+            self._totals[name][1] += count
+
+    def pooled(self, group: Group) -> dict[str, float]:
+        """Collective. NaN for a name that no rank has added."""
+        totals = group.sum(list(self._totals.values())).tolist()
+        means = (total / count if count else np.nan for total, count in totals)
+        return dict(zip(self._totals, means, strict=True))

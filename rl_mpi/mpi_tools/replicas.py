@@ -14,12 +14,15 @@ class ReplicaError(RuntimeError):
 
 
 def check_replicas(state: Mapping[str, Any], group: Group) -> None:
-    """Raises on every rank, naming the entries of `state` in which a rank differs from the root."""
+    """Raises on every rank, naming the entries in which a rank's `state` differs from the root's.
+
+    A rank that keeps only some of the entries passes only those.
+    """
     if group.size == 1:
         return
     own = dict(_digests(state, ""))
     root = group.broadcast(own)
-    differing = sorted(name for name in own.keys() | root.keys() if own.get(name) != root.get(name))
+    differing = sorted(name for name in own if own[name] != root.get(name))
     for rank, names in enumerate(group.all_gather(differing)):
         if names:
             raise ReplicaError(f"Rank {rank} differs from rank 0 in {', '.join(names)}.")

@@ -44,6 +44,12 @@ class Optimiser(SavedAttributes, ABC):
         self.steps = 0
         self.velocity = torch.zeros_like(self.flat.values)
         self.mean_square = torch.zeros_like(self.flat.values)
+        self._lr_factors: Tensor | None = None
+
+    def scale_lr(self, factor: float, *, start: int) -> None:
+        """From entry `start` of the flat buffer on, parameters learn `factor` times as fast."""
+        self._lr_factors = torch.ones_like(self.flat.values)
+        self._lr_factors[start:] = factor
 
     def minimise(self, loss: Tensor, *, count: float, lr: float) -> None:
         """One step on `loss`, which is the mean over this rank's `count` samples."""
@@ -65,6 +71,9 @@ class Optimiser(SavedAttributes, ABC):
     @abstractmethod
     def _descend(self, gradient: Tensor, lr: float) -> None: ...
 
+    def _scaled_velocity(self) -> Tensor:
+        return self.velocity if self._lr_factors is None else self.velocity * self._lr_factors
+
     def _root_mean_square(self, gradient: Tensor) -> Tensor:
         # The floor keeps the averages of unused weights out of the subnormal range, which is 100x slower.
         square = (gradient * gradient).clamp_(min=1e-30)
@@ -74,7 +83,7 @@ class Optimiser(SavedAttributes, ABC):
 class SGD(Optimiser):
     def _descend(self, gradient: Tensor, lr: float) -> None:
         self.velocity.mul_(self.config.optimizer_momentum).add_(gradient)
-        self.flat.values.add_(self.velocity, alpha=-lr)
+        self.flat.values.add_(self._scaled_velocity(), alpha=-lr)
 
 
 class RMSprop(SGD):
@@ -88,7 +97,7 @@ class Adam(Optimiser):
         unbias = math.sqrt(1 - beta2**self.steps)
         self.velocity.lerp_(gradient, 1 - beta1)
         denominator = self._root_mean_square(gradient).add_(self.config.optimizer_eps * unbias)
-        self.flat.values.addcdiv_(self.velocity, denominator, value=-lr * unbias / (1 - beta1**self.steps))
+        self.flat.values.addcdiv_(self._scaled_velocity(), denominator, value=-lr * unbias / (1 - beta1**self.steps))
 
 
 def make_optimiser(parameters: Iterable[nn.Parameter], config: OptimiserConfig, group: Group) -> Optimiser:

@@ -12,7 +12,7 @@ from rl_mpi.errors import UsageError
 from rl_mpi.experience.replay import PrioritisedReplay, Replay
 from rl_mpi.mpi_tools import Group, require_memory
 from rl_mpi.networks.mlp import Activation, Initialisation
-from rl_mpi.options import Count, Fraction, Natural, NonNegative, Positive, Widths, several
+from rl_mpi.options import Count, Fraction, Natural, NonNegative, Positive, PositiveFraction, Widths, several
 
 Frozen = Annotated[tuple[Literal["actor", "critic", "targets"], ...], BeforeValidator(several)]
 
@@ -40,7 +40,7 @@ class OffPolicyConfig(AlgorithmConfig):
     """Updates for each environment step, counted over all ranks."""
     policy_delay: Count = 1
     """Updates of the critics for each of the actor."""
-    tau: Annotated[Fraction, Field(gt=0)] = 0.01
+    tau: PositiveFraction = 0.01
     """How far the targets move towards the online networks when they move. 1 copies them."""
     target_update_freq: Count = 1
     """Updates between moves of the targets."""

@@ -1,10 +1,8 @@
 """Deep deterministic policy gradient."""
 
 from collections.abc import Mapping
-from typing import Annotated
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from rl_mpi.algorithms.off_policy.config import OffPolicyConfig
@@ -15,7 +13,7 @@ from rl_mpi.experience.noise import ExplorationNoise, NoiseKind
 from rl_mpi.experience.replay import Sample
 from rl_mpi.networks.bounded_actors import ActionHead, DeterministicActor, SoloActor
 from rl_mpi.networks.targets import Target
-from rl_mpi.options import Fraction, NonNegative, Positive
+from rl_mpi.options import Fraction, NonNegative, Positive, PositiveFraction
 from rl_mpi.state import State
 
 
@@ -26,7 +24,7 @@ class DDPGConfig(OffPolicyConfig):
     """Its standard deviation, where the action bounds are -1 and 1."""
     noise_clip: Positive = 2.0
     """Where clipped_normal noise is cut off, in standard deviations."""
-    ou_theta: Annotated[Fraction, Field(gt=0)] = 0.15
+    ou_theta: PositiveFraction = 0.15
     """The share of ou noise that fades in a step."""
     gumbel_temperature: Positive = 1.0
     """Of the softmax through which a discrete action's gradient flows."""

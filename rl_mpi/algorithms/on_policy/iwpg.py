@@ -54,9 +54,8 @@ class IWPG(OnPolicyAlgorithm):
 
     def _step(self, batch: Batch) -> float:
         config, policy = self.config, self.actor(batch.observation)
-        loss = objective = self.policy_loss(policy, batch)
-        if config.entropy_coef:
-            objective = objective - config.entropy_coef * policy.entropy().mean()
+        loss = self.policy_loss(policy, batch)
+        objective = config.regularised(loss, policy, self.spec, config.entropy_coef)
         if config.shared_weights:
             # Shared layers learn values only here, where the KL stop sees what that does to the policy.
             objective = objective + config.vf_coef * self.critic_loss(batch.observation, batch.target)

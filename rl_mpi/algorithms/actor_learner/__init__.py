@@ -1,0 +1,1 @@
+"""Algorithms whose actors run ahead of their learners."""

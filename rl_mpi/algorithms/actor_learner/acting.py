@@ -1,0 +1,38 @@
+"""What an actor does with its weights."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+
+from rl_mpi.algorithms.actor_learner.pipeline import Post
+from rl_mpi.experience.collector import Collector, Rollout
+from rl_mpi.experience.unrolls import UnrollLayout
+from rl_mpi.mpi_tools import FlatParameters
+from rl_mpi.networks.actors import StochasticActor
+
+
+class Behaviour:
+    """For one epoch, a copy of `actor` whose `weights` trail the learners'."""
+
+    def __init__(self, actor: StochasticActor, collector: Collector, layout: UnrollLayout, post: Post) -> None:
+        self._actor, self._collector, self._layout, self._post = deepcopy(actor), collector, layout, post
+        self.weights = FlatParameters(self._actor.parameters()).values
+        self._rollouts: list[Rollout] = []
+
+    @torch.no_grad()
+    def unroll(self, version: int) -> Tensor:
+        rollout = self._collector.collect(self._act, self._layout.length)
+        self._rollouts.append(rollout)
+        policy = self._actor(self._actor.normaliser(rollout.observation.flatten(0, 1)))
+        log_prob = policy.log_prob(rollout.action.flatten(0, 1))
+        return self._layout.pack(rollout, log_prob.view(rollout.ended.shape), version)
+
+    def experience(self) -> Rollout:
+        """All of its unrolls, joined in time. On a rank that does not act, there are no steps."""
+        nothing = Rollout(*self._layout.unpack(self._layout.shaped(torch.empty(0)))[:-1])
+        return Rollout(*map(torch.cat, zip(*self._rollouts or [nothing], strict=True)))
+
+    def _act(self, observation: Tensor, noise: Tensor) -> Tensor:
+        self._post.poll()
+        return self._actor.act(observation, noise)

@@ -1,0 +1,83 @@
+"""The options of the actor-learner family, and the job's layout that follows from them."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from rl_mpi.algorithms.stochastic import StochasticConfig
+from rl_mpi.errors import UsageError
+from rl_mpi.options import Count, Natural, NonNegative, Positive
+
+Batches = Annotated[Count, Field(le=10_000)]
+
+UNROLLS_PER_EPOCH = 8
+"""Of each environment at the least, unless the user sets the epoch. Actors run ahead only within an epoch."""
+
+
+class ActorLearnerConfig(StochasticConfig):
+    steps_per_epoch: Count = 4096
+    pi_lr: Positive = 6e-4
+
+    num_learners: Count = 1
+    """The first so many ranks learn, and the others act. A single rank does both in turn."""
+    unroll_length: Count = 32
+    """Steps that an actor takes in each of its environments before it sends them."""
+    batch_size: Count = 512
+    """Fresh steps in a batch, over all learners, rounded to make an epoch a whole number of batches."""
+    broadcast_interval: Count = 1
+    """Batches between new weights for the actors."""
+    queue_size: Annotated[Count, Field(le=1000)] = 2
+    """How many sendings an actor may be ahead of a learner. 1 makes them take turns."""
+    max_policy_lag: Natural = 32
+    """An unroll is dropped if its weights are more than so many batches old."""
+    rho_bar: Positive = 1.0
+    """V-trace's cap on the importance weight of a step's own error."""
+    c_bar: Positive = 1.0
+    """V-trace's cap on the importance weights along the trace."""
+    vf_coef: Positive = 0.5
+    """The weight of the critics' loss beside the actor's. They share one gradient, and so its clipping."""
+    final_entropy_coef: NonNegative | None = None
+    """Move the weight of the entropy bonus linearly to this value. Unset, it stays."""
+
+    def acting_ranks(self, ranks: int) -> int:
+        if self.num_learners >= max(ranks, 2):
+            raise UsageError(
+                f"--num-learners {self.num_learners} leaves none of the {ranks} ranks to act; lower it, or start "
+                f"at least {self.num_learners + 1} ranks."
+            )
+        return max(ranks - self.num_learners, 1)
+
+    def steps_at_a_time(self) -> int:
+        return self.unroll_length * (1 if "steps_per_epoch" in self.model_fields_set else UNROLLS_PER_EPOCH)
+
+    @property
+    def batches_per_epoch(self) -> int:
+        return round(self.steps_per_epoch / self.batch_size)
+
+    @property
+    def batches_kept(self) -> int:
+        """How many of the latest batches a learner keeps, to use them again."""
+        return 0
+
+    def entropy_weight(self, progress: float) -> float:
+        first = self.entropy_coef or 0.0
+        return first if self.final_entropy_coef is None else first + (self.final_entropy_coef - first) * progress
+
+    def require_consistent(self) -> None:
+        if self.rho_bar < self.c_bar:
+            raise UsageError(
+                f"--rho-bar {self.rho_bar} is below --c-bar {self.c_bar}, and V-trace converges only if it is "
+                "not; raise the one or lower the other."
+            )
+        if not self.unroll_length <= self.batch_size <= self.steps_per_epoch:
+            raise UsageError(
+                f"--batch-size {self.batch_size} must lie between --unroll-length {self.unroll_length} and "
+                f"--steps-per-epoch {self.steps_per_epoch}."
+            )
+        if self.broadcast_interval > self.max_policy_lag + 1:
+            raise UsageError(
+                f"With --broadcast-interval {self.broadcast_interval}, even the newest weights grow older than "
+                f"--max-policy-lag {self.max_policy_lag}; lower the one or raise the other."
+            )
+        if self.final_std is not None:
+            self.refuse_changed("final_entropy_coef", because="when --final-std sets the noise")

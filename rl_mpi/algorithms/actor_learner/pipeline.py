@@ -1,0 +1,166 @@
+"""How weights reach actors, and unrolls reach learners.
+
+An actor steps its environments only for a ticket, and answers each with one sending of unrolls. A learner has
+a fixed number of tickets out to each of its actors, and renews one when it has used the answer. So no queue
+can grow, a fast actor does more of the work, and once the last answer is in, no message is in flight.
+
+A ticket is the version of the learner's weights, which counts the epoch's batches, and then the weights if
+they are new to that actor.
+"""
+
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl_mpi.experience.unrolls import UnrollLayout
+from rl_mpi.mpi_tools import Channel, Group, sleep_until
+
+
+class Roles:
+    """Which ranks learn, which act, and who feeds whom. A single rank is both."""
+
+    def __init__(self, ranks: int, num_learners: int, num_envs: int) -> None:
+        self.learners = range(num_learners)
+        self.actors = range(num_learners, ranks) or self.learners
+        self._num_envs = num_envs
+        pairs = range(max(len(self.learners), len(self.actors)))
+        self._links = [(i % num_learners, self.actors[i % len(self.actors)]) for i in pairs]
+
+    def env_indices(self, rank: int) -> range:
+        if rank not in self.actors:
+            return range(0)
+        place, actors = self.actors.index(rank), len(self.actors)
+        return range(self._num_envs * place // actors, self._num_envs * (place + 1) // actors)
+
+    def suppliers(self, learner: int) -> dict[int, int]:
+        """The learner's actors, each with its number of environments."""
+        return {actor: len(self.env_indices(actor)) for own, actor in self._links if own == learner}
+
+    def quota(self, learner: int, each: int) -> int:
+        """The unrolls that fall to a learner when every environment makes `each`."""
+        customers = Counter(actor for _, actor in self._links)
+        return sum(envs * math.ceil(each / customers[actor]) for actor, envs in self.suppliers(learner).items())
+
+
+class Post:
+    """A rank's end of the two channels."""
+
+    def __init__(self, group: Group) -> None:
+        self.tickets, self.unrolls = Channel(group, tag=1), Channel(group, tag=2)
+
+    def poll(self) -> None:
+        self.tickets.poll()
+        self.unrolls.poll()
+
+    def idle(self) -> bool:
+        return self.tickets.idle() and self.unrolls.idle()
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds += time.perf_counter() - start
+
+
+class Supplier:
+    """An actor's side of an epoch. It writes into `weights`, and `unroll(version)` acts with them."""
+
+    def __init__(self, post: Post, weights: Tensor, unroll: Callable[[int], Tensor]) -> None:
+        self._post, self._weights, self._unroll = post, weights, unroll
+        self._owed: deque[int] = deque()
+        self._version = 0
+        self.working = Stopwatch()
+
+    def serve(self) -> bool:
+        """Answers tickets, each with the newest weights there are, until none is left. True if there were any."""
+        served = False
+        while self._read_tickets():
+            with self.working.running():
+                self._post.unrolls.send(self._owed.popleft(), self._unroll(self._version).numpy().ravel())
+            served = True
+        return served
+
+    def serve_until(self, stopped: Callable[[], bool]) -> None:
+        while not stopped():
+            sleep_until(lambda: self.serve() or stopped())
+
+    def _read_tickets(self) -> bool:
+        self._post.poll()
+        while self._post.tickets.inbox:
+            learner, ticket = self._post.tickets.inbox.popleft()
+            self._owed.append(learner)
+            if ticket[0] > self._version:
+                self._version = int(ticket[0])
+                self._weights.copy_(torch.from_numpy(ticket[1:]))
+        return bool(self._owed)
+
+
+class Intake:
+    """A learner's side of an epoch, in which it orders `quota` unrolls, or the fewest above that.
+
+    While it waits it calls `meanwhile`, through which a single rank does the acting.
+    """
+
+    def __init__(
+        self,
+        post: Post,
+        layout: UnrollLayout,
+        suppliers: dict[int, int],
+        *,
+        quota: int,
+        queue_size: int,
+        meanwhile: Callable[[], object],
+    ) -> None:
+        self._post, self._layout, self._envs, self._meanwhile = post, layout, suppliers, meanwhile
+        self._quota, self._ordered, self._taken = quota, 0, 0
+        self._due = deque([*suppliers] * queue_size)
+        self._ticket = np.zeros(1, dtype=np.float32)
+        self._sent = dict.fromkeys(suppliers, 0.0)
+        self._opened: tuple[int, Tensor] | None = None
+
+    def publish(self, version: int, weights: Tensor) -> None:
+        self._ticket = np.concatenate([[version], weights.numpy()], dtype=np.float32)
+
+    def batches(self, count: int) -> Iterator[Tensor]:
+        """The epoch's unrolls in order of arrival, in `count` parts of about equal size."""
+        for number in range(1, count + 1):
+            self._order()  # Not as soon as an answer is used, so that the ticket brings what was learned from it.
+            parts = [self._layout.shaped(torch.empty(0))]
+            goal = self._quota * number // count
+            while missing := (goal if number < count else max(goal, self._ordered)) - self._taken:
+                parts.append(self._take(missing))
+            yield torch.cat(parts, dim=1)
+
+    def _order(self) -> None:
+        while self._due and self._ordered < self._quota:
+            actor, version = self._due.popleft(), self._ticket[0]
+            self._post.tickets.send(actor, self._ticket if version > self._sent[actor] else self._ticket[:1])
+            self._sent[actor] = version
+            self._ordered += self._envs[actor]
+
+    def _take(self, most: int) -> Tensor:
+        actor, unrolls = self._opened or self._receive()
+        self._opened = (actor, unrolls[:, most:]) if unrolls.shape[1] > most else None
+        if not self._opened:
+            self._due.append(actor)
+        self._taken += min(most, unrolls.shape[1])
+        return unrolls[:, :most]
+
+    def _receive(self) -> tuple[int, Tensor]:
+        self._order()
+        if not self._post.unrolls.poll():
+            self._meanwhile()
+            sleep_until(self._post.unrolls.poll)
+        actor, message = self._post.unrolls.inbox.popleft()
+        return actor, self._layout.shaped(torch.from_numpy(message))

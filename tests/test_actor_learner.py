@@ -1,0 +1,258 @@
+"""IMPALA and APPO on one rank. tests/mpi/test_actors.py has them on several."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rl_mpi import UsageError
+from rl_mpi.algorithms.actor_learner.appo import KLPenalty
+from rl_mpi.algorithms.actor_learner.pipeline import Roles
+from rl_mpi.algorithms.registry import parse_config
+from rl_mpi.experience.unrolls import Unrolls
+from rl_mpi.ops.distributions import Categorical
+from rl_mpi.ops.losses import target_ratio
+from tests.helpers import build, small, trained, weights
+
+both = pytest.mark.parametrize("alg", ["impala", "appo"])
+PLAIN = {"scale_rewards": False, "standardize_advantages": False, "standardize_obs": False}
+
+
+def seen_by_update(algorithm, epochs=1):
+    """The packed batches that `update` is given."""
+    seen, update = [], algorithm.update
+    algorithm.update = lambda packed: (seen.append(packed), update(packed))[1]
+    for _ in range(epochs):
+        algorithm.train_epoch()
+    return seen
+
+
+def three_steps(behaviour):
+    """Action 0, taken with the probability `behaviour`, earns 0, 0 and 1, and then the episode terminates."""
+    last = torch.tensor([False, False, True]).view(3, 1, 1)
+    observation, action = torch.zeros(3, 2), torch.eye(3)[[0, 0, 0]]
+    return Unrolls(observation, action, last.float(), observation, last, last, torch.full((3,), math.log(behaviour)))
+
+
+def choosing(first):
+    return Categorical(torch.tensor([[first, (1 - first) / 2, (1 - first) / 2]] * 3).log())
+
+
+def worthless(alg, **options):
+    algorithm = build(small(alg, env="tests.tasks:DiscreteDrift", gamma=1, lam=1, **PLAIN, **options))
+    algorithm.values = lambda observation: torch.zeros(len(observation), 1)
+    return algorithm
+
+
+@pytest.mark.parametrize(("policy", "targets"), [(0.5, [1, 1, 1]), (0.8, [1, 1, 1]), (0.25, [1 / 8, 1 / 4, 1 / 2])])
+def test_impalas_losses_by_hand(policy, targets):
+    loss, error = worthless("impala").losses(choosing(policy), torch.zeros(3, 1, 1), three_steps(behaviour=0.5))
+    assert (-error).flatten().tolist() == pytest.approx(targets)
+    assert loss.item() == pytest.approx(-math.log(policy) * np.mean(targets))
+
+
+@pytest.mark.parametrize(
+    ("options", "ratio", "advantages"),
+    [
+        ({"clip_ratio": 0.4}, 1.2, [0.2**3, 0.2**2, 0.2]),
+        ({"clip_ratio": 0.1}, 1.1, [0.2**3, 0.2**2, 0.2]),
+        ({"adv_estimation_method": "gae"}, 0.6, [1, 1, 1]),
+    ],
+)
+def test_appos_losses_by_hand(options, ratio, advantages):
+    """The actors' probability is 0.5, the target network's 0.1 and the learner's 0.3."""
+    algorithm = worthless("appo", kl_coef=3, **options)
+    algorithm.target.network = lambda _: choosing(0.1)
+    loss, error = algorithm.losses(choosing(0.3), torch.zeros(3, 1, 1), three_steps(behaviour=0.5))
+    assert (-error).flatten().tolist() == pytest.approx(advantages, rel=1e-5)
+    kl = 0.1 * math.log(0.1 / 0.3) + 0.9 * math.log(0.9 / 0.7)
+    assert loss.item() == pytest.approx(-ratio * np.mean(advantages) + 3 * kl, rel=1e-5)
+
+
+@given(*[st.floats(0.01, 1)] * 3, st.floats(0.5, 5))
+def test_the_target_ratio_is_the_papers(policy, behaviour, target, cap):
+    logs = torch.tensor([policy, behaviour, target]).log()
+    expected = min(behaviour / target, cap) * policy / behaviour
+    assert target_ratio(*logs, cap=cap).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_vtrace_recovers_the_policys_values_from_a_stale_one_and_gae_does_not():
+    """Three states, in which the actors choose at random; an episode ends with chance 0.1 a step."""
+    rng, gamma, (steps, count) = np.random.default_rng(0), 0.9, (8, 6000)
+    successor, signal = np.array([[1, 2], [2, 0], [0, 1]]), rng.normal(size=(3, 2, 2))
+    policy, behaviour = np.array([[0.9, 0.1], [0.2, 0.8], [0.85, 0.15]]), 0.5
+    moves = np.einsum("sa,sat->st", policy, np.eye(3)[successor])
+    exact = np.linalg.solve(np.eye(3) - gamma * 0.9 * moves, np.einsum("sa,sak->sk", policy, signal))
+
+    state, action = np.zeros((steps + 1, count), int), rng.integers(2, size=(steps, count))
+    ended = rng.random((steps, count)) < 0.1
+    for t in range(steps):
+        state[t + 1] = np.where(ended[t], rng.integers(3, size=count), successor[state[t], action[t]])
+    state, ended = state[:-1], torch.tensor(ended)[..., None]
+    following, signals = torch.tensor(successor[state, action]).flatten(), torch.tensor(signal[state, action]).float()
+    batch = Unrolls(None, None, signals, following, ended, ended, None)
+    algorithm = build(small("impala-lag", gamma=gamma, gamma_c=gamma, rho_bar=2, **PLAIN))
+
+    def fixed_point(ratio):
+        table = torch.zeros(3, 2)
+        algorithm.values = lambda states: table[states]
+        for _ in range(25):
+            _, target = algorithm.estimate(table[state], batch, ratio)
+            table = torch.stack([target[state == s].mean(0) for s in range(3)])
+        return table.numpy()
+
+    np.testing.assert_allclose(fixed_point(torch.tensor(policy[state, action] / behaviour).float()), exact, atol=0.05)
+    assert (abs(fixed_point(None) - exact).max(axis=0) > 0.3).all()
+
+
+@both
+def test_actors_and_learners_agree_on_the_policy_and_its_statistics(alg):
+    algorithm, gaps = trained(small(alg, queue_size=1), epochs=2), []
+    learn_from = algorithm.learn_from
+
+    def compare(fresh):
+        batch, actor = algorithm.layout.unpack(fresh), algorithm.actor
+        policy = actor(actor.normaliser(batch.observation.flatten(0, 1)))
+        gaps.append((policy.log_prob(batch.action.flatten(0, 1)) - batch.log_prob.flatten()).abs().max().item())
+        learn_from(fresh)
+
+    algorithm.learn_from = compare
+    algorithm.train_epoch()
+    assert algorithm.actor.normaliser.moments.count == 3 * 64
+    assert gaps == pytest.approx([0] * 4, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "oldest", "dropped"),
+    [
+        ({"queue_size": 1}, 0, 0),
+        ({"queue_size": 4}, 3, 0),
+        ({"queue_size": 1, "broadcast_interval": 3}, 2, 0),
+        ({"queue_size": 4, "max_policy_lag": 2}, 2, 1),
+    ],
+)
+def test_the_lag_follows_from_queue_and_broadcasts_up_to_its_bound(options, oldest, dropped):
+    metrics = build(small("impala", **options)).train_epoch()
+    assert (metrics["PolicyLag/Max"], metrics["DroppedBatches"], metrics["Updates"]) == (oldest, dropped, 4 - dropped)
+
+
+def test_dropping_most_unrolls_draws_one_warning(caplog):
+    trained(small("impala", queue_size=4, max_policy_lag=0))
+    assert caplog.text.count("Most unrolls are dropped") == 1
+
+
+@pytest.mark.parametrize("batch_size", [4, 12, 16, 64])
+def test_every_step_is_learned_from_once_whatever_the_batch(batch_size):
+    algorithm = build(small("impala", env="tests.tasks:Counter", batch_size=batch_size))
+    seen = seen_by_update(algorithm)
+    assert len(seen) == round(64 / batch_size)
+    times = algorithm.layout.unpack(torch.cat(seen, dim=1)).observation
+    assert Counter(times.flatten().tolist()) == dict.fromkeys(range(16), 4)
+    assert (times.diff(dim=0) == 1).all()
+
+
+def test_replay_adds_its_proportion_from_the_latest_batches():
+    algorithm = build(small("impala", env="tests.tasks:Counter", replay_proportion=0.625, replay_batches=3))
+    starts = [batch[0, :, 0] / 4 for batch in seen_by_update(algorithm, epochs=25)]
+    ages = torch.cat([batch[0] - batch[4:] for batch in starts])
+    assert set(ages.tolist()) == {1, 2, 3}
+    assert len(ages) / (99 * 4) == pytest.approx(0.625, abs=0.04)
+
+
+@pytest.mark.parametrize(("held", "uses"), [(1, 1), (1, 3), (4, 2), (3, 8)])
+def test_a_batch_serves_k_updates_before_n_newer_ones_have_come(held, uses):
+    algorithm = build(small("appo", env="tests.tasks:Counter", buffer_batches=held, batch_uses=uses))
+    numbers = np.array([int(batch[0, 0, 0]) // 4 for batch in seen_by_update(algorithm, epochs=3)])
+    assert np.bincount(numbers)[: 12 - held].tolist() == [uses] * (12 - held)
+    assert held // 2 <= (np.maximum.accumulate(numbers) - numbers).max() < held
+
+
+@pytest.mark.parametrize(("frequency", "expected"), [(2, 4), (0.5, 16), (0.01, 64)])
+def test_the_target_moves_every_frequency_times_n_times_k_updates(frequency, expected):
+    options = {"buffer_batches": 4, "batch_uses": 2, "target_network_update_freq": frequency}
+    algorithm, moves = build(small("appo", steps_per_epoch=33 * 16, total_steps=999, **options)), []
+    algorithm.target.follow = moves.append
+    metrics = algorithm.train_epoch()
+    assert (metrics["Updates"], metrics["TargetUpdates"], len(moves)) == (64, expected, expected)
+
+
+def test_the_target_moves_by_tau():
+    algorithm = build(small("appo", buffer_batches=1, batch_uses=1, target_network_update_freq=4, tau=0.25, pi_lr=0.1))
+    before = weights(algorithm.actor)
+    algorithm.train_epoch()
+    torch.testing.assert_close(weights(algorithm.target.network), 0.75 * before + 0.25 * weights(algorithm.actor))
+
+
+def test_the_target_network_shares_an_annealed_standard_deviation():
+    algorithm = trained(small("appo", init_std=1, final_std=0.2))
+    assert algorithm.target.network.log_std.exp().tolist() == pytest.approx([0.2, 0.2])
+
+
+def test_the_kl_penalty_adapts_and_has_a_floor():
+    penalty, seen = KLPenalty(1.0, target=0.01), []
+    for kl in (0.021, 0.019, 0.006, 0.004, *[0] * 99):
+        penalty.adapt(kl)
+        seen.append(penalty.weight)
+    assert [*seen[:4], seen[-1]] == [1.5, 1.5, 1.5, 0.75, 0.001]
+
+
+def test_a_kl_penalty_holds_the_policy_nearer_its_target():
+    free, held = (build(small("appo", pi_lr=0.01, kl_coef=c)).train_epoch()["KL"] for c in (0, 100))
+    assert held < free / 2
+
+
+@both
+@pytest.mark.parametrize("env", ["tests.tasks:Drift", "tests.tasks:DiscreteDrift"])
+def test_an_entropy_bonus_raises_entropy(alg, env):
+    plain, bonus = (trained(small(alg, env=env, pi_lr=0.01, entropy_coef=c), epochs=3) for c in (0, 3))
+    assert bonus.train_epoch()["Entropy"] > plain.train_epoch()["Entropy"]
+
+
+def test_the_entropy_weight_moves_linearly():
+    config = parse_config(small("impala", entropy_coef=0.4, final_entropy_coef=0))
+    assert [config.entropy_weight(progress) for progress in (0, 0.25, 1)] == pytest.approx([0.4, 0.3, 0])
+
+
+def test_the_critic_learns_at_its_own_rate():
+    algorithm = build(small("impala", batch_size=64, pi_lr=1e-4, vf_lr=1e-2))
+    before = weights(algorithm.actor), weights(algorithm.critic)
+    algorithm.train_epoch()
+    steps = [
+        (weights(net) - old).abs().max() for net, old in zip((algorithm.actor, algorithm.critic), before, strict=True)
+    ]
+    assert steps == pytest.approx([1e-4, 1e-2], rel=0.01)  # Adam's first step is the learning rate.
+
+
+@given(st.integers(1, 5), st.integers(1, 9), st.integers(0, 20), st.integers(1, 9))
+def test_every_environment_has_one_actor_and_every_rank_has_work(learners, actors, spare, each):
+    roles, envs = Roles(learners + actors, learners, actors + spare), actors + spare
+    assert [i for rank in range(learners + actors) for i in roles.env_indices(rank)] == list(range(envs))
+    assert {actor for learner in roles.learners for actor in roles.suppliers(learner)} == set(roles.actors)
+    quotas = [roles.quota(learner, each) for learner in roles.learners]
+    assert min(quotas) > 0
+    assert sum(quotas) == envs * each if actors >= learners else sum(quotas) >= envs * each
+
+
+@both
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"num_learners": 2}, "leaves none of the 1 ranks to act"),
+        ({"rho_bar": 0.9}, "--rho-bar 0.9 is below --c-bar 1.0"),
+        ({"batch_size": 2}, "must lie between"),
+        ({"batch_size": 99}, "must lie between"),
+        ({"broadcast_interval": 4, "max_policy_lag": 2}, "even the newest weights"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(alg, options, message):
+    with pytest.raises(UsageError, match=message):
+        build(small(alg, **options))
+
+
+def test_a_buffer_beyond_the_memory_is_refused():
+    with pytest.raises(UsageError, match="Keeping 9999 batches needs"):
+        build(small("appo", buffer_batches=9999, batch_size=10**8, steps_per_epoch=10**8))
