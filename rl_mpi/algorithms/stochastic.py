@@ -1,6 +1,6 @@
 """What the algorithms with a stochastic actor and state-value critics have in common."""
 
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -20,7 +20,8 @@ from rl_mpi.options import Fraction, NonNegative, Positive
 
 
 class StochasticConfig(AlgorithmConfig):
-    lam: Fraction = 0.95
+    gamma: Fraction = 0.995
+    lam: Fraction = 0.97
     """The trace decay of the reward's advantages."""
     lam_c: Fraction = 0.95
     """The trace decay of the costs' advantages."""
@@ -30,10 +31,10 @@ class StochasticConfig(AlgorithmConfig):
     """Bring advantages to mean 0 and standard deviation 1 over all ranks."""
     entropy_coef: NonNegative | None = 0.0
     """The weight of the entropy bonus."""
-    init_std: Positive = 0.8
+    init_std: Positive = 1.0
     """A Gaussian policy's first standard deviation, where the action bounds are -1 and 1."""
-    final_std: Positive | None = None
-    """Anneal the standard deviation linearly to this value, instead of learning it."""
+    final_std: Positive | None = 0.1
+    """The standard deviation moves linearly to this value by the end of the run. With none, it is learned."""
     min_std: NonNegative = 0.1
     """The floor of a learned standard deviation."""
     bound_penalty: NonNegative = 1.0
@@ -41,6 +42,7 @@ class StochasticConfig(AlgorithmConfig):
     every sample is clipped to the same action, so nothing else would bring it back."""
 
     cost_options = (*AlgorithmConfig.cost_options, "lam_c")
+    entropy_options: ClassVar[tuple[str, ...]] = ("entropy_coef",)
 
     def make_actor(self, spec: TaskSpec) -> StochasticActor:
         body = self.actor_network(spec.observation_size, spec.actions.size)
@@ -49,7 +51,9 @@ class StochasticConfig(AlgorithmConfig):
             return CategoricalActor(spec.observation_size, body)
         learned = self.final_std is None
         if not learned:
-            self.refuse_changed("min_std", "entropy_coef", because="when --final-std sets the noise")
+            self.refuse_changed(
+                "min_std", *self.entropy_options, because="unless --final-std none lets the noise be learned"
+            )
         elif self.init_std < self.min_std:
             raise UsageError(f"--init-std {self.init_std} is below --min-std {self.min_std}; lower that too.")
         return GaussianActor(spec.observation_size, body, spec.actions.size, std=self.init_std, learned=learned)

@@ -39,6 +39,8 @@ class ActorLearnerConfig(StochasticConfig):
     final_entropy_coef: NonNegative | None = None
     """Move the weight of the entropy bonus linearly to this value. Unset, it stays."""
 
+    entropy_options = (*StochasticConfig.entropy_options, "final_entropy_coef")
+
     def acting_ranks(self, ranks: int) -> int:
         if self.num_learners >= max(ranks, 2):
             raise UsageError(
@@ -79,5 +81,3 @@ class ActorLearnerConfig(StochasticConfig):
                 f"With --broadcast-interval {self.broadcast_interval}, even the newest weights grow older than "
                 f"--max-policy-lag {self.max_policy_lag}; lower the one or raise the other."
             )
-        if self.final_std is not None:
-            self.refuse_changed("final_entropy_coef", because="when --final-std sets the noise")

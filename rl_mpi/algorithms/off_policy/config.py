@@ -57,8 +57,15 @@ class OffPolicyConfig(AlgorithmConfig):
     per_epsilon: Annotated[Positive, Field(ge=1e-12)] = 1e-3
     """Added to each error, so that every transition keeps a chance of being replayed."""
 
-    # An epoch's hundreds of updates answer a new multiplier almost in full, so it can move faster.
-    multiplier_defaults: ClassVar[Mapping[str, float]] = {"lagrange_lr": 0.15, "lagrange_damping": 0.0, "pid_ki": 0.15}
+    # An epoch's hundreds of updates answer a new multiplier almost in full, so it can move faster. For the
+    # same reason, a high proportional gain would make it overshoot, up and down, in every epoch.
+    multiplier_defaults: ClassVar[Mapping[str, float]] = {
+        "lagrange_lr": 0.15,
+        "lagrange_damping": 0.0,
+        "pid_kp": 0.1,
+        "pid_ki": 0.15,
+        "pid_kd": 0.02,
+    }
 
     def make_replay(self, spec: TaskSpec, group: Group, envs: int, gamma: list[float]) -> Replay:
         """Collective. The shard of a rank that has `envs` environments."""

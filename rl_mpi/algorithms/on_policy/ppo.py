@@ -12,10 +12,12 @@ from rl_mpi.options import Count, NonNegative, Positive
 class PPOConfig(IWPGConfig):
     num_envs: Count = 8
     steps_per_epoch: Count = 4096
-    train_pi_iterations: Count = 10
-    pi_mini_batches: Count = 16
+    train_pi_iterations: Count = 8
+    pi_mini_batches: Count = 8
+    num_mini_batches: Count = 8
     target_kl: NonNegative | None = 0.05
-    pi_lr: Positive = 6e-4
+    pi_lr: Positive = 8e-4
+    vf_lr: Positive = 2e-3
     clip_ratio: Positive = 0.2
     """How far the probability ratio may leave 1 before it stops earning reward."""
 
