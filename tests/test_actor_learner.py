@@ -16,7 +16,7 @@ from rl_mpi.algorithms.registry import parse_config
 from rl_mpi.experience.unrolls import Unrolls
 from rl_mpi.ops.distributions import Categorical
 from rl_mpi.ops.losses import target_ratio
-from tests.helpers import build, small, trained, weights
+from tests.helpers import build, small, through_file, trained, weights
 
 both = pytest.mark.parametrize("alg", ["impala", "appo"])
 PLAIN = {"scale_rewards": False, "standardize_advantages": False, "standardize_obs": False}
@@ -35,7 +35,9 @@ def three_steps(behaviour):
     """Action 0, taken with the probability `behaviour`, earns 0, 0 and 1, and then the episode terminates."""
     last = torch.tensor([False, False, True]).view(3, 1, 1)
     observation, action = torch.zeros(3, 2), torch.eye(3)[[0, 0, 0]]
-    return Unrolls(observation, action, last.float(), observation, last, last, torch.full((3,), math.log(behaviour)))
+    return Unrolls(
+        observation, action, last.float(), observation[:, None], last, last, torch.full((3,), math.log(behaviour))
+    )
 
 
 def choosing(first):
@@ -80,6 +82,31 @@ def test_the_target_ratio_is_the_papers(policy, behaviour, target, cap):
     assert target_ratio(*logs, cap=cap).item() == pytest.approx(expected, rel=1e-5)
 
 
+def test_an_action_that_the_policy_would_never_take_has_no_advantage_after_standardising():
+    algorithm = build(small("impala", env="tests.tasks:DiscreteDrift"))
+    advantage, _ = algorithm.estimate(torch.zeros(3, 1, 1), three_steps(0.5), ratio=torch.tensor([0.0, 1, 1]))
+    assert advantage[0] == 0 < advantage[2]
+
+
+def test_a_truncation_and_an_unrolls_end_bootstrap_from_the_true_next_observation():
+    """The counter is cut at 3 and worth its count, so the steps of an unroll start from 0, 1, 2 and 0."""
+    algorithm = build(small("impala", env="tests.tasks:Counter", max_ep_len=3, gamma=0.5, lam=1, **PLAIN))
+    batch = algorithm.layout.unpack(seen_by_update(algorithm)[0])
+    algorithm.values = lambda observation: observation
+    _, target = algorithm.estimate(batch.observation, batch, ratio=torch.ones(16))
+    assert target[:, 0, 0].tolist() == [1 + 1 / 2 + 1 / 4 + 3 / 8, 1 + 1 / 2 + 3 / 4, 1 + 3 / 2, 1 + 1 / 2]
+
+
+def test_replay_is_part_of_the_saved_state():
+    unbroken, restored = (
+        trained(small("impala", replay_proportion=1), epochs=2),
+        build(small("impala", replay_proportion=1)),
+    )
+    restored.load_state_dict(through_file(unbroken.state_dict()))
+    unbroken.train_epoch(), restored.train_epoch()
+    assert torch.equal(weights(restored.actor), weights(unbroken.actor))
+
+
 def test_vtrace_recovers_the_policys_values_from_a_stale_one_and_gae_does_not():
     """Three states, in which the actors choose at random; an episode ends with chance 0.1 a step."""
     rng, gamma, (steps, count) = np.random.default_rng(0), 0.9, (8, 6000)
@@ -93,7 +120,7 @@ def test_vtrace_recovers_the_policys_values_from_a_stale_one_and_gae_does_not():
     for t in range(steps):
         state[t + 1] = np.where(ended[t], rng.integers(3, size=count), successor[state[t], action[t]])
     state, ended = state[:-1], torch.tensor(ended)[..., None]
-    following, signals = torch.tensor(successor[state, action]).flatten(), torch.tensor(signal[state, action]).float()
+    following, signals = torch.tensor(successor[state, action]), torch.tensor(signal[state, action]).float()
     batch = Unrolls(None, None, signals, following, ended, ended, None)
     algorithm = build(small("impala-lag", gamma=gamma, gamma_c=gamma, rho_bar=2, **PLAIN))
 
@@ -105,7 +132,9 @@ def test_vtrace_recovers_the_policys_values_from_a_stale_one_and_gae_does_not():
             table = torch.stack([target[state == s].mean(0) for s in range(3)])
         return table.numpy()
 
-    np.testing.assert_allclose(fixed_point(torch.tensor(policy[state, action] / behaviour).float()), exact, atol=0.05)
+    np.testing.assert_allclose(
+        fixed_point(torch.tensor(policy[state, action] / behaviour).float().flatten()), exact, atol=0.05
+    )
     assert (abs(fixed_point(None) - exact).max(axis=0) > 0.3).all()
 
 
@@ -156,7 +185,9 @@ def test_every_step_is_learned_from_once_whatever_the_batch(batch_size):
 
 
 def test_replay_adds_its_proportion_from_the_latest_batches():
-    algorithm = build(small("impala", env="tests.tasks:Counter", replay_proportion=0.625, replay_batches=3))
+    algorithm = build(
+        small("impala", env="tests.tasks:Counter", replay_proportion=0.625, replay_batches=3, total_steps=1600)
+    )
     starts = [batch[0, :, 0] / 4 for batch in seen_by_update(algorithm, epochs=25)]
     ages = torch.cat([batch[0] - batch[4:] for batch in starts])
     assert set(ages.tolist()) == {1, 2, 3}
@@ -206,9 +237,9 @@ def test_a_kl_penalty_holds_the_policy_nearer_its_target():
 
 
 @both
-@pytest.mark.parametrize("env", ["tests.tasks:Drift", "tests.tasks:DiscreteDrift"])
-def test_an_entropy_bonus_raises_entropy(alg, env):
-    plain, bonus = (trained(small(alg, env=env, pi_lr=0.01, entropy_coef=c), epochs=3) for c in (0, 3))
+@pytest.mark.parametrize("task", [{"final_std": None}, {"env": "tests.tasks:DiscreteDrift"}])
+def test_an_entropy_bonus_raises_entropy(alg, task):
+    plain, bonus = (trained(small(alg, **task, pi_lr=0.01, entropy_coef=c), epochs=3) for c in (0, 3))
     assert bonus.train_epoch()["Entropy"] > plain.train_epoch()["Entropy"]
 
 
@@ -233,8 +264,8 @@ def test_every_environment_has_one_actor_and_every_rank_has_work(learners, actor
     assert [i for rank in range(learners + actors) for i in roles.env_indices(rank)] == list(range(envs))
     assert {actor for learner in roles.learners for actor in roles.suppliers(learner)} == set(roles.actors)
     quotas = [roles.quota(learner, each) for learner in roles.learners]
-    assert min(quotas) > 0
-    assert sum(quotas) == envs * each if actors >= learners else sum(quotas) >= envs * each
+    assert sum(quotas) == envs * each
+    assert min(quotas) > 0 or each < learners
 
 
 @both
@@ -245,6 +276,7 @@ def test_every_environment_has_one_actor_and_every_rank_has_work(learners, actor
         ({"rho_bar": 0.9}, "--rho-bar 0.9 is below --c-bar 1.0"),
         ({"batch_size": 2}, "must lie between"),
         ({"batch_size": 99}, "must lie between"),
+        ({"broadcast_interval": 5}, "more than an epoch's 4 batches"),
         ({"broadcast_interval": 4, "max_policy_lag": 2}, "even the newest weights"),
     ],
 )

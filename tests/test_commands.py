@@ -77,9 +77,12 @@ def test_numbers_and_flags_may_be_spelled_as_people_do(spelling, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_flag_wins_over_the_file_even_with_the_default_value(encoding, tmp_path):
-    (tmp_path / "c.yaml").write_bytes("gamma: 0.5\r\npi-lr: 2e-4  # é\r\nepochs: 9\r\n".encode(encoding))
-    assert run_command(train, [*SMALL, "--config", "c.yaml", "--gamma", "0.99", "--run-dir", "run"]) == 0
-    assert options_of(tmp_path / "run").items() >= {"gamma": 0.99, "pi_lr": 2e-4, "total_steps": 256}.items()
+    (tmp_path / "c.yaml").write_bytes("gamma: 0.5\r\npi-lr: 2e-4  # é\r\nepochs: 9\r\nfinal_std: none".encode(encoding))
+    assert run_command(train, [*SMALL, "--config", "c.yaml", "--gamma", "0.995", "--run-dir", "run"]) == 0
+    assert (
+        options_of(tmp_path / "run").items()
+        >= {"gamma": 0.995, "pi_lr": 2e-4, "total_steps": 256, "final_std": None}.items()
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from rl_mpi.runs.evaluation import play_episodes
 from rl_mpi.seeding import Purpose
 from tests.helpers import small, trained
 
-QUICK = {"num_envs": 32, "steps_per_epoch": 256, "pi_lr": 0.01, "vf_lr": 0.01, "train_pi_iterations": 4}
+QUICK = {"num_envs": 32, "steps_per_epoch": 256, "pi_lr": 0.01, "vf_lr": 0.01}
 
 
 def played(algorithm, stochastic):
@@ -21,11 +21,12 @@ def played(algorithm, stochastic):
 
 def throttle(alg, epochs=120, **options):
     options = small(alg, env="tests.tasks:Throttle", total_steps=256 * epochs, **QUICK, **options)
-    algorithm = trained(options | {"pi_mini_batches": 1})
+    whole = {"pi_mini_batches": 1, "train_pi_iterations": 4} if "pi_mini_batches" in options else {"batch_size": 128}
+    algorithm = trained(options | whole)
     return algorithm.spec.actions.decode(algorithm.actor.act(torch.zeros(1, 1), None).detach().numpy()).item()
 
 
-@pytest.mark.parametrize("alg", ["iwpg-lag", "iwpg-pid", "ppo-lag", "ppo-pid"])
+@pytest.mark.parametrize("alg", ["iwpg-lag", "iwpg-pid", "ppo-lag", "ppo-pid", "impala-lag", "appo-pid"])
 @pytest.mark.parametrize(("limit", "best_action"), [(0.3, 0.3), (5.0, 1.0)])
 def test_stops_at_the_limit_only_when_it_binds(alg, limit, best_action):
     assert throttle(alg, cost_limit=limit) == pytest.approx(best_action, abs=0.05)
@@ -41,7 +42,9 @@ def test_a_fixed_penalty_finds_the_penalised_optimum():
 
 
 def delayed_return(**options):
-    algorithm = trained(small("ppo", env="tests.tasks:Delayed", total_steps=256 * 20, **QUICK, **options))
+    algorithm = trained(
+        small("ppo", env="tests.tasks:Delayed", total_steps=256 * 20, train_pi_iterations=4, **QUICK, **options)
+    )
     return played(algorithm, stochastic=True).returns.mean()
 
 

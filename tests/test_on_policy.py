@@ -1,10 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
 from rl_mpi.algorithms.stochastic import blend_advantages
 from rl_mpi.constraints import Multiplier
 from rl_mpi.mpi_tools import Group
+from rl_mpi.ops.distributions import Gaussian
 from tests.helpers import build, small, trained, weights
 
 
@@ -51,10 +55,32 @@ def test_a_pass_uses_each_step_once_and_each_environment_equally():
         assert all(len(set((rows % 4).bincount().tolist())) == 1 for rows in minibatches)
 
 
-@pytest.mark.parametrize("env", ["tests.tasks:Drift", "tests.tasks:DiscreteDrift"])
-def test_an_entropy_bonus_raises_entropy(env):
-    plain, bonus = (trained(small("ppo", env=env, pi_lr=0.01, entropy_coef=c), epochs=3) for c in (0, 1))
+@pytest.mark.parametrize("task", [{"final_std": None}, {"env": "tests.tasks:DiscreteDrift"}])
+def test_an_entropy_bonus_raises_entropy(task):
+    plain, bonus = (trained(small("ppo", **task, pi_lr=0.01, entropy_coef=c), epochs=3) for c in (0, 1))
     assert bonus.train_epoch()["Entropy"] > plain.train_epoch()["Entropy"]
+
+
+@pytest.mark.parametrize("alg", ["iwpg", "ppo", "impala", "appo"])
+def test_a_mean_beyond_the_action_bounds_comes_back_only_with_the_penalty(alg):
+    def mean_after_training(**options):
+        algorithm = build(
+            small(alg, env="tests.tasks:Throttle", init_std=0.1, pi_lr=0.1, total_steps=64 * 12, **options)
+        )
+        algorithm.actor.body.bias1.detach().fill_(2.5)
+        for _ in range(12):
+            algorithm.train_epoch()
+        return algorithm.actor.act(torch.zeros(1, 1), None).item()
+
+    assert mean_after_training() < 1.1 < 2 < mean_after_training(bound_penalty=0)
+
+
+@pytest.mark.parametrize(("mean", "penalty"), [([1, 2, -9], 0), ([-3, 9, 9], 4), ([1.5, 0, 0], 0.25 + 4)])
+def test_the_penalty_starts_where_clipping_does(mean, penalty):
+    algorithm = build(small("ppo"))
+    bounds = spaces.Box(np.float32([0, 2, -np.inf]), np.float32([8, np.inf, np.inf]))
+    policy, spec = Gaussian(torch.tensor([mean]).float(), torch.zeros(3)), replace(algorithm.spec, action_space=bounds)
+    assert algorithm.config.regularised(torch.zeros(()), policy, spec, entropy_coef=0).item() == penalty
 
 
 def test_noise_and_learning_rate_anneal_linearly():

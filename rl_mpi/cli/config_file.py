@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from rl_mpi.cli.flags import UNSET
 from rl_mpi.errors import UsageError
 
 LARGEST_FILE = 100_000
@@ -46,4 +47,4 @@ def read_config_file(path: Path) -> dict[str, Any]:
         options = options.get("options")
     if not isinstance(options, dict):
         raise UsageError(f"--config {path} must hold lines of the form `option: value`.")
-    return {_option_name(key): value for key, value in options.items()}
+    return {_option_name(key): None if value in UNSET else value for key, value in options.items()}

@@ -9,6 +9,8 @@ from typing import Any, Literal, get_args, get_origin
 from rl_mpi.errors import UsageError
 from rl_mpi.options import Options, flag
 
+UNSET = ("none", "None", "null")
+
 
 def read_flags(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """The words before the first flag, and each flag's text by option name. The config does the typing.
@@ -32,7 +34,7 @@ def read_flags(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
 def _value(words: list[str]) -> Any:
     if len(words) != 1:
         return words or True
-    return None if words[0] in ("none", "None", "null") else words[0]
+    return None if words[0] in UNSET else words[0]
 
 
 def take(flags: dict[str, Any], config: type[Options]) -> dict[str, Any]:

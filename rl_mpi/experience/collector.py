@@ -71,7 +71,7 @@ class Collector:
         if ended.any():
             self._finished.append(Episodes.running_in(self.envs).table[ended])
             for row in np.flatnonzero(ended).tolist():
-                self._finished_at.append(self.steps)
+                self._finished_at.append(len(self._costs))
                 self._episodes[row] += 1
                 self._reset(row)
         signal = np.concatenate([step.reward, step.cost], axis=1, dtype=np.float32)

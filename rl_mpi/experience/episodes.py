@@ -53,7 +53,7 @@ class Tally:
     finished: np.ndarray
     """Rows of `Episodes.table`."""
     finished_at: np.ndarray
-    """The step of its environment at which each of them ended."""
+    """How many steps into the report each of them ended."""
 
 
 class History(SavedAttributes):

@@ -141,10 +141,12 @@ class Trainer:
         )
         origin = time.perf_counter() - self.seconds
         while algorithm.epoch < config.num_epochs:
+            steps_before = algorithm.history.steps
             metrics = algorithm.train_epoch() | self._judge()
             before, self.seconds = self.seconds, time.perf_counter() - origin
             if is_root:
-                row = as_row(metrics | {"Time": self.seconds, "FPS": config.steps_per_epoch / (self.seconds - before)})
+                rate = (algorithm.history.steps - steps_before) / (self.seconds - before)
+                row = as_row(metrics | {"Time": self.seconds, "FPS": rate})
                 progress.write(row)
                 self.display.show(row)
                 if self._due(config.keep_freq):

@@ -82,14 +82,14 @@ def test_a_slow_actor_does_less_and_no_lag_passes_the_bound(group, alg):
     if group.size < 3:
         pytest.skip("takes two actors")
     algorithm = build(small(alg, num_envs=6, steps_per_epoch=24 * 16, max_policy_lag=5, total_steps=9999), group)
-    used = []
+    lags, learn_from, layout = [], algorithm.learn_from, algorithm.layout
+    algorithm.learn_from = lambda fresh: (lags.append(len(lags) % 24 - layout.versions(fresh)), learn_from(fresh))
     if group.rank == 1:
         slowed(algorithm.collector, "collect", 0.7)
     for _ in range(2):
         metrics = algorithm.train_epoch()
-        used.append(metrics["PolicyLag/Max"])
     steps = group.all_gather(algorithm.collector.steps)
-    assert max(used) <= 5
+    assert all(lag.le(5).all() for lag in lags)
     assert metrics["DroppedBatches"] > 0
     assert 0 < steps[1] < steps[2]
 
@@ -103,23 +103,24 @@ def test_actors_run_ahead_of_a_slow_learner_only_as_far_as_the_queue(group, queu
     def slowly(unrolls):
         time.sleep(0.01)
         channel.poll()
-        waiting.append(len(channel.inbox))
+        waiting.append(len(channel.inbox) + len(channel._arriving))
         learn_from(unrolls)
 
     algorithm.learn_from = slowly
     metrics, ahead = algorithm.train_epoch(), group.max(max(waiting))
     assert ahead <= queue_size * (group.size - 1)
+    assert algorithm.post.idle()
     assert ahead >= queue_size - 1
     assert metrics["PolicyLag/Mean"] > 1 or queue_size == 1
 
 
-def test_waiting_ranks_sleep(group, monkeypatch):
+@pytest.mark.parametrize("slow", ["learner", "actor"])
+def test_whoever_waits_sleeps(group, monkeypatch, slow):
     algorithm, naps, sleep = build(small("impala"), group), [], time.sleep
-    slowed(algorithm, "learn_from", 0.05)
-    slowed(algorithm.collector, "collect", 0.05)
+    slowed(*((algorithm, "learn_from") if slow == "learner" else (algorithm.collector, "collect")), 0.1)
     monkeypatch.setattr(time, "sleep", lambda seconds: (naps.append(seconds), sleep(seconds)))
     algorithm.train_epoch()
-    assert any(nap < 0.05 for nap in naps)
+    assert len(naps) > 10 or algorithm.is_learner == (slow == "learner")
 
 
 def test_the_replica_check_covers_the_learners_critics(group):
@@ -135,6 +136,14 @@ def test_state_moves_between_rank_counts(group):
     alone, together = trained(small("appo-lag"), epochs=2), build(small("appo-lag"), group)
     together.load_state_dict(alone.state_dict() if group.is_root else {})
     assert group.broadcast(leaves(together.state_dict())) == leaves(alone.state_dict())
+
+
+def test_each_learner_gets_its_own_buffer_back(group, learners):
+    options = small("appo", num_learners=learners)
+    saved, restored = trained(options, group, epochs=1), build(options, group)
+    restored.load_state_dict(saved.state_dict())
+    assert [batch.tolist() for batch in restored.recent] == [batch.tolist() for batch in saved.recent]
+    assert bool(restored.recent) == restored.is_learner
 
 
 @both

@@ -51,6 +51,8 @@ class APPOConfig(ActorLearnerConfig):
             self.refuse_changed("target_kl", because="without --kl-coef")
         if self.adv_estimation_method == "gae":
             unused = () if self.kl_coef else ("tau", "target_network_update_freq")
+            if not self.kl_coef and self.batch_uses == 1 < self.buffer_batches:
+                self.refuse_changed("buffer_batches", because="with gae and --batch-uses 1")
             because = "with --adv-estimation-method gae"
             self.refuse_changed("rho_bar", "c_bar", "target_worker_clipping", *unused, because=because)
 

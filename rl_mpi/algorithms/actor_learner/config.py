@@ -71,10 +71,15 @@ class ActorLearnerConfig(StochasticConfig):
                 f"--rho-bar {self.rho_bar} is below --c-bar {self.c_bar}, and V-trace converges only if it is "
                 "not; raise the one or lower the other."
             )
-        if not self.unroll_length <= self.batch_size <= self.steps_per_epoch:
+        if not self.unroll_length * self.num_learners <= self.batch_size <= self.steps_per_epoch:
             raise UsageError(
-                f"--batch-size {self.batch_size} must lie between --unroll-length {self.unroll_length} and "
-                f"--steps-per-epoch {self.steps_per_epoch}."
+                f"--batch-size {self.batch_size} must lie between --unroll-length {self.unroll_length} for each "
+                f"learner, and --steps-per-epoch {self.steps_per_epoch}."
+            )
+        if self.broadcast_interval > self.batches_per_epoch:
+            raise UsageError(
+                f"--broadcast-interval {self.broadcast_interval} is more than an epoch's {self.batches_per_epoch} "
+                "batches, after which actors get new weights anyway; lower it, or raise --steps-per-epoch."
             )
         if self.broadcast_interval > self.max_policy_lag + 1:
             raise UsageError(

@@ -67,7 +67,10 @@ class ActorLearnerAlgorithm(PolicyGradientAlgorithm):
 
     @abstractmethod
     def losses(self, policy: Distribution, value: Tensor, batch: Unrolls) -> tuple[Tensor, Tensor]:
-        """The policy's loss, and the critics' errors."""
+        """The policy's loss, and the critics' errors.
+
+        Of `batch`, the observations (normalised), actions and log-probabilities are rows, as `policy` is.
+        """
 
     def learn(self) -> Metrics:
         config, group = self.config, self.group
@@ -133,10 +136,9 @@ class ActorLearnerAlgorithm(PolicyGradientAlgorithm):
         config, steps = self.config, packed.shape[0] * packed.shape[1]
         if not self.learners.sum(steps):
             return None
-        batch, normalise = self.layout.unpack(packed), self.actor.normaliser
+        batch = self.layout.unpack(packed)
         batch = batch._replace(
-            observation=normalise(batch.observation).flatten(0, 1),
-            next_observation=normalise(batch.next_observation).flatten(0, 1),
+            observation=self.actor.normaliser(batch.observation).flatten(0, 1),
             action=batch.action.flatten(0, 1),
             log_prob=batch.log_prob.flatten(),
         )
@@ -161,20 +163,23 @@ class ActorLearnerAlgorithm(PolicyGradientAlgorithm):
         They are V-trace's for the policy whose probabilities are `ratio` times the actors', or without it GAE's.
         """
         config, gamma, scale = self.config, self.gamma, self.return_scale.scale
-        next_value = self.values(batch.next_observation).view(value.shape)
+        # Within an episode, the next observation is the next step's, whose value is known.
+        next_value, unknown = value.roll(-1, dims=0), batch.ended[..., 0].clone()
+        unknown[-1] = True
+        next_value[unknown] = self.values(self.actor.normaliser(batch.next_observation[unknown]))
         td_error = td_errors(batch.signal / scale, value, next_value, batch.terminated, gamma=gamma)
         if ratio is None:
             advantages = correction = gae(td_error, batch.ended, gamma=gamma, lam=self.lam)
         else:
-            ratio, caps = ratio.view(batch.ended.shape), {"rho_bar": config.rho_bar, "c_bar": config.c_bar}
-            correction = vtrace(td_error, ratio, batch.ended, gamma=gamma, lam=self.lam, **caps)
-            lookahead = lookahead_advantage(td_error, correction, batch.ended, discount=gamma)
-            advantages = ratio.clamp(max=config.rho_bar) * lookahead
+            caps = {"rho_bar": config.rho_bar, "c_bar": config.c_bar}
+            correction = vtrace(td_error, ratio.view(batch.ended.shape), batch.ended, gamma=gamma, lam=self.lam, **caps)
+            advantages = lookahead_advantage(td_error, correction, batch.ended, discount=gamma)
         standardised = config.standardize_advantages
         advantage = blend_advantages(
             advantages.flatten(0, 1), scale, self.multiplier, self.learners, standardised=standardised
         )
-        return advantage, value + correction
+        # Weighted after standardising, because a baseline is free of bias only under the same weights.
+        return advantage if ratio is None else advantage * ratio.clamp(max=config.rho_bar), value + correction
 
     def env_indices(self, rank: int) -> range:
         return self.roles.env_indices(rank)

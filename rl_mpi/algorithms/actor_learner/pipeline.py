@@ -8,9 +8,8 @@ A ticket is the version of the learner's weights, which counts the epoch's batch
 they are new to that actor.
 """
 
-import math
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -44,8 +43,11 @@ class Roles:
 
     def quota(self, learner: int, each: int) -> int:
         """The unrolls that fall to a learner when every environment makes `each`."""
-        customers = Counter(actor for _, actor in self._links)
-        return sum(envs * math.ceil(each / customers[actor]) for actor, envs in self.suppliers(learner).items())
+        total = 0
+        for actor, envs in self.suppliers(learner).items():
+            customers = [own for own, supplier in self._links if supplier == actor]
+            total += envs * len(range(customers.index(learner), each, len(customers)))
+        return total
 
 
 class Post:
