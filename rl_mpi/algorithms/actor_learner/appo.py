@@ -13,22 +13,28 @@ from rl_mpi.experience.unrolls import Unrolls
 from rl_mpi.networks.targets import Target
 from rl_mpi.ops.distributions import Distribution
 from rl_mpi.ops.losses import clipped_surrogate, target_ratio
-from rl_mpi.options import Count, NonNegative, Positive, PositiveFraction
+from rl_mpi.options import Count, Fraction, NonNegative, Positive, PositiveFraction
 from rl_mpi.state import SavedAttributes, Stateful
 
 
 class APPOConfig(ActorLearnerConfig):
+    num_envs: Count = 8
+    unroll_length: Count = 64
+    batch_size: Count = 512
+    lam: Fraction = 0.98
+    pi_lr: Positive = 8e-4
+
     adv_estimation_method: Literal["vtrace", "gae"] = "vtrace"
     """vtrace corrects towards the target network; gae corrects nothing, and clips around the actors' policy."""
     clip_ratio: Positive = 0.2
     """How far the probability ratio may leave 1 before it stops earning reward."""
     target_worker_clipping: Positive = 2.0
     """The cap on the ratio of the actors' probability to the target network's."""
-    buffer_batches: Batches = 4
+    buffer_batches: Batches = 8
     """N: the circular buffer holds so many batches. 1 is a plain queue."""
-    batch_uses: Count = 8
+    batch_uses: Count = 6
     """K: the updates that each batch serves."""
-    target_network_update_freq: Positive = 1.0
+    target_network_update_freq: Positive = 0.5
     """The target network moves every so many times N x K updates."""
     tau: PositiveFraction = 1.0
     """How far it then moves towards the learner's policy. 1 copies it."""

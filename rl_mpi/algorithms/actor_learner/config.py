@@ -16,13 +16,14 @@ UNROLLS_PER_EPOCH = 8
 
 class ActorLearnerConfig(StochasticConfig):
     steps_per_epoch: Count = 4096
-    pi_lr: Positive = 6e-4
+    pi_lr: Positive = 1e-3
+    vf_lr: Positive = 2e-3
 
     num_learners: Count = 1
     """The first so many ranks learn, and the others act. A single rank does both in turn."""
-    unroll_length: Count = 32
+    unroll_length: Count = 16
     """Steps that an actor takes in each of its environments before it sends them."""
-    batch_size: Count = 512
+    batch_size: Count = 256
     """Fresh steps in a batch, over all learners, rounded to make an epoch a whole number of batches."""
     broadcast_interval: Count = 1
     """Batches between new weights for the actors."""
