@@ -1,7 +1,8 @@
 """Asynchronous PPO."""
 
 import math
-from typing import Literal
+from collections.abc import Mapping
+from typing import ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from rl_mpi.algorithms.actor_learner.config import ActorLearnerConfig, Batches
 from rl_mpi.algorithms.actor_learner.family import ActorLearnerAlgorithm
 from rl_mpi.algorithms.base import Metrics
+from rl_mpi.envs.batch import TaskSpec
 from rl_mpi.experience.unrolls import Unrolls
 from rl_mpi.networks.targets import Target
 from rl_mpi.ops.distributions import Distribution
@@ -18,7 +20,7 @@ from rl_mpi.state import SavedAttributes, Stateful
 
 
 class APPOConfig(ActorLearnerConfig):
-    num_envs: Count = 8
+    steps_per_epoch: Count = 8192
     unroll_length: Count = 64
     batch_size: Count = 512
     lam: Fraction = 0.98
@@ -32,8 +34,8 @@ class APPOConfig(ActorLearnerConfig):
     """The cap on the ratio of the actors' probability to the target network's."""
     buffer_batches: Batches = 8
     """N: the circular buffer holds so many batches. 1 is a plain queue."""
-    batch_uses: Count = 6
-    """K: the updates that each batch serves."""
+    batch_uses: Count | None = None
+    """K: the updates that each batch serves. Unset, 2 for discrete actions and 8 for continuous ones."""
     target_network_update_freq: Positive = 0.5
     """The target network moves every so many times N x K updates."""
     tau: PositiveFraction = 1.0
@@ -43,12 +45,24 @@ class APPOConfig(ActorLearnerConfig):
     target_kl: Positive = 0.01
     """The divergence that the penalty aims for."""
 
+    # An epoch is twice as long as the on-policy family's.
+    multiplier_defaults: ClassVar[Mapping[str, float]] = {"lagrange_lr": 0.04, "pid_ki": 0.05}
+
+    def resolved(self, spec: TaskSpec, ranks: int) -> Self:
+        uses = self.batch_uses or (2 if spec.actions.discrete else 8)
+        return super().resolved(spec, ranks).model_copy(update={"batch_uses": uses})
+
+    @property
+    def uses(self) -> int:
+        assert self.batch_uses, "the config is not resolved"
+        return self.batch_uses
+
     @property
     def batches_kept(self) -> int:
         return self.buffer_batches
 
     def target_moves(self, updates: int) -> int:
-        period = self.target_network_update_freq * self.buffer_batches * self.batch_uses
+        period = self.target_network_update_freq * self.buffer_batches * self.uses
         return math.floor(updates / max(period, 1) + 1e-9)
 
     def require_consistent(self) -> None:
@@ -94,7 +108,7 @@ class APPO(ActorLearnerAlgorithm):
 
     def learn_from(self, fresh: Tensor) -> None:
         """K updates, which spread each batch's K uses evenly over the time until N newer ones have come."""
-        config, held, uses = self.config, self.config.buffer_batches, self.config.batch_uses
+        config, held, uses = self.config, self.config.buffer_batches, self.config.uses
         self.recent.appendleft(fresh)
         for use in range(uses):
             age = use * held // uses if uses < held else use % held
