@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -72,10 +72,10 @@ class OffPolicyConfig(AlgorithmConfig):
         length = math.ceil(self.buffer_size / self.num_envs)
         size = (PrioritisedReplay if self.per_alpha else Replay).bytes_per_item(spec, len(gamma))
         require_memory(length * envs * size, group, what=f"--buffer-size {self.buffer_size}")
+        layout: dict[str, Any] = {"envs": envs, "length": length, "gamma": gamma, "n_step": self.n_step}
         if not self.per_alpha:
             self.refuse_changed("per_beta", "per_epsilon", because="with --per-alpha 0")
-            return Replay(spec, envs=envs, length=length, gamma=gamma, n_step=self.n_step)
-        layout = {"envs": envs, "length": length, "gamma": gamma, "n_step": self.n_step}
+            return Replay(spec, **layout)
         return PrioritisedReplay(spec, group, alpha=self.per_alpha, epsilon=self.per_epsilon, **layout)
 
     def batch_share(self, envs: range) -> int:
@@ -90,12 +90,12 @@ class OffPolicyConfig(AlgorithmConfig):
             raise UsageError(f"{self.alg} needs bounds on its actions, and {spec.action_space} lacks some.")
         if not all(self.batch_share(group.share(self.num_envs, rank)) for rank in range(group.size)):
             raise UsageError(f"--batch-size {self.batch_size} leaves some of the {group.size} ranks no row; raise it.")
-        if not self.updates_by(self.num_epochs * self.steps_per_epoch):
+        if not (updates := self.updates_by(self.num_epochs * self.steps_per_epoch)):
             raise UsageError(
                 f"The run would end before its first update; raise --total-steps above --warmup-steps "
                 f"{self.warmup_steps}, or lower that."
             )
-        if self.policy_delay > self.updates_by(self.num_epochs * self.steps_per_epoch):
+        if self.policy_delay > updates:
             raise UsageError(f"--policy-delay {self.policy_delay} is more than the run's updates; lower it.")
         ignored = {
             "actor": ("pi_lr", "policy_delay"),
