@@ -99,9 +99,14 @@ class PenaltyConfig(MultiplierConfig):
         return Multiplier(self.cost_penalty)
 
 
-class AdaptiveConfig(MultiplierConfig):
+class LimitConfig(Options):
+    """Mixed into the config of any algorithm that holds the cost to its limit, with a multiplier or without."""
+
     cost_margin: ProperFraction = 0.0
     """Aim this share below the cost limit: 0.2 aims at 20 when the limit is 25."""
+
+
+class AdaptiveConfig(MultiplierConfig, LimitConfig):
     lagrange_init: NonNegative = 0.0
     """The multiplier's first value."""
     lagrange_max: Positive = 10.0
@@ -143,10 +148,12 @@ def require_one_per_cost(option: str, values: Sequence[float], num_costs: int) -
         raise UsageError(f"{option} needs one number for each cost: the task has {num_costs}, not {len(values)}.")
 
 
-def require_limit(num_costs: int, limit: tuple[float, ...] | None) -> tuple[float, ...]:
-    _require_costs(num_costs, "A constrained algorithm")
+def require_limit(
+    num_costs: int, limit: tuple[float, ...] | None, who: str = "A constrained algorithm"
+) -> tuple[float, ...]:
+    _require_costs(num_costs, who)
     if limit is None:
-        raise UsageError("A constrained algorithm needs --cost-limit, and this task declares none.")
+        raise UsageError(f"{who} needs --cost-limit, and this task declares none.")
     return limit
 
 

@@ -58,10 +58,18 @@ class Throttle(gymnasium.Env):
 
 
 class Greedy(Throttle):
-    """The higher the action, the better."""
+    """Reward and cost are the action, for `steps` steps."""
+
+    def __init__(self, steps=1):
+        self.steps, self.time = steps, 0
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return super().reset(seed=seed)
 
     def step(self, action):
-        return np.zeros(1, np.float32), float(action[0]), True, False, {"cost": float(action[0])}
+        self.time += 1
+        return np.zeros(1, np.float32), float(action[0]), self.time == self.steps, False, {"cost": float(action[0])}
 
 
 class Delayed(gymnasium.Env):

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from rl_mpi.algorithms.config import AlgorithmConfig
-from rl_mpi.constraints import MultiplierConfig
+from rl_mpi.constraints import LimitConfig, MultiplierConfig, require_limit
 from rl_mpi.envs.batch import Task, TaskSpec
 from rl_mpi.experience.collector import LONGEST_REPLAY, Collector
-from rl_mpi.experience.episodes import History, Tally
+from rl_mpi.experience.episodes import Episodes, History, Tally
 from rl_mpi.mpi_tools import Group, check_replicas, require_memory
 from rl_mpi.networks.actors import Actor
 from rl_mpi.seeding import Purpose, generator
@@ -40,10 +40,15 @@ class PolicyGradientAlgorithm(ABC):
 
     def __init__(self, config: AlgorithmConfig, task: Task, group: Group) -> None:
         self.config = config = config.resolved(task.spec, group.size)
+        task = config.on_budget(task)
         self.task, self.spec, self.group = task, task.spec, group
         self.epoch = 0
         self.history = History(task.spec, config.num_envs)
-        self.multiplier = None
+        self.multiplier, self.cost_target = None, None
+        if isinstance(config, LimitConfig):
+            self.cost_target = (1 - config.cost_margin) * np.array(
+                require_limit(task.spec.num_costs, config.cost_limit)
+            )
         if isinstance(config, MultiplierConfig):
             self.multiplier = config.multiplier(task.spec.num_costs, config.cost_limit)
         if not self.num_learned_costs:
@@ -89,7 +94,7 @@ class PolicyGradientAlgorithm(ABC):
     @property
     def num_learned_costs(self) -> int:
         """Costs are always logged, but only an algorithm that acts on them pays for their critics."""
-        return self.spec.num_costs if self.multiplier else 0
+        return self.spec.num_costs if self.multiplier or self.cost_target is not None else 0
 
     @property
     def warming_up(self) -> bool:
@@ -111,13 +116,16 @@ class PolicyGradientAlgorithm(ABC):
     def record(self, tallies: list[Tally]) -> None:
         """Adds this rank's experience to the history, and moves the multiplier if an episode has ended."""
         self.history.add(tallies, self.group)
-        if not (self.multiplier and self.multiplier.adaptive):
+        if self.cost_target is None:
             return
-        if self.history.new and not self.warming_up:
-            # At least one episode an environment: those that end in a quiet epoch are the ones cut short.
-            self.multiplier.update(self.history.latest(self.config.num_envs).costs)
+        if self.multiplier and self.history.new and not self.warming_up:
+            self.multiplier.update(self.current_episodes().costs)
         if not len(self.history.table) and self.epoch + 1 == QUIET_EPOCHS:
             log.warning("No episode has ended yet, so the cost limit has no effect. --max-ep-len would end them.")
+
+    def current_episodes(self) -> Episodes:
+        """The last epoch's, and at least one an environment: those that end in a quiet epoch are the ones cut short."""
+        return self.history.latest(self.config.num_envs)
 
     def train_epoch(self) -> Metrics:
         metrics = self.learn()

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
-from rl_mpi.constraints import require_one_per_cost
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.constraints import require_limit, require_one_per_cost
+from rl_mpi.envs.batch import Task, TaskSpec
+from rl_mpi.envs.budget import Budget
 from rl_mpi.errors import UsageError
 from rl_mpi.networks.mlp import MLP, Activation, Initialisation
 from rl_mpi.networks.optimisers import OptimiserConfig
-from rl_mpi.options import Count, Fraction, JsonObject, Natural, Options, PerCost, Positive, Widths
+from rl_mpi.options import Count, Fraction, JsonObject, Natural, Options, PerCost, Positive, Real, Widths
 
 MOST_ENVS = 65_536
 
@@ -27,6 +29,12 @@ class RunConfig(Options):
     cost_limit: PerCost | None = None
     """The bound on the expected undiscounted episode cost, one number for each cost. Unset, the task's own.
     An unconstrained algorithm uses it only for reporting."""
+    saute: bool = False
+    """Make the cost limit a budget for each episode, and append what is left of it to the observation."""
+    early_termination: bool = False
+    """End an episode as soon as its cost passes the limit."""
+    overspent_reward: Real = -1.0
+    """With either of those, the reward that is learned from in a step after which the limit is passed."""
     seed: Natural = 0
     """Seeds weights, episodes, noise and minibatches."""
     total_steps: Count = 1_000_000
@@ -82,8 +90,6 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
     """The discount of the reward."""
     gamma_c: Fraction = 0.99
     """The discount of the costs in their critics. The limit is on the undiscounted cost all the same."""
-    pi_lr: Positive = 3e-4
-    """The actor's learning rate."""
     vf_lr: Positive = 1e-3
     """The critic's learning rate."""
     lr_decay: Fraction = 1.0
@@ -134,6 +140,18 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
                 "cost_limit": cost_limit,
             }
         )
+
+    def on_budget(self, task: Task) -> Task:
+        """The task as --saute and --early-termination change it."""
+        if not (self.saute or self.early_termination):
+            self.refuse_changed("overspent_reward", because="without --saute or --early-termination")
+            return task
+        option = "--saute" if self.saute else "--early-termination"
+        if task.spec.multi_agent:
+            raise UsageError(f"{option} is for single agents; use {self.alg.split('-')[0]}-lag or -pid.")
+        limit = require_limit(task.spec.num_costs, self.cost_limit, who=option)
+        budget = Budget(limit, self.saute, self.early_termination, self.overspent_reward)
+        return replace(task, spec=replace(task.spec, budget=budget))
 
     def acting_ranks(self, ranks: int) -> int:
         """How many of a job's ranks step environments."""

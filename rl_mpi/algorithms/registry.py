@@ -13,8 +13,15 @@ from rl_mpi.algorithms.off_policy.ddpg import DDPG, DDPGConfig, DDPGPERConfig
 from rl_mpi.algorithms.off_policy.maddpg import MADDPG, MADDPGConfig
 from rl_mpi.algorithms.off_policy.sac import SAC, SACConfig
 from rl_mpi.algorithms.off_policy.td3 import TD3, TD3Config
+from rl_mpi.algorithms.on_policy.cpo import CPO, CPOConfig
+from rl_mpi.algorithms.on_policy.cup import CUP
+from rl_mpi.algorithms.on_policy.focops import FOCOPS, FOCOPSConfig
 from rl_mpi.algorithms.on_policy.iwpg import IWPG, IWPGConfig
+from rl_mpi.algorithms.on_policy.npg import NPG, NPGConfig
+from rl_mpi.algorithms.on_policy.p3o import P3O, P3OConfig
+from rl_mpi.algorithms.on_policy.pcpo import PCPO
 from rl_mpi.algorithms.on_policy.ppo import PPO, PPOConfig
+from rl_mpi.algorithms.on_policy.trpo import TRPO, PDOConfig, TRPOConfig
 from rl_mpi.constraints import DualAscentConfig, PenaltyConfig, PIDConfig
 from rl_mpi.errors import UsageError, suggestion
 from rl_mpi.options import Options, flag
@@ -45,6 +52,14 @@ def _with_multipliers(
 ALGORITHMS = {
     **_with_multipliers("iwpg", IWPG, IWPGConfig),
     **_with_multipliers("ppo", PPO, PPOConfig),
+    **_with_multipliers("npg", NPG, NPGConfig),
+    **_with_multipliers("trpo", TRPO, TRPOConfig),
+    "cpo": Entry(CPO, (CPOConfig,)),
+    "pcpo": Entry(PCPO, (CPOConfig,)),
+    "pdo": Entry(TRPO, (DualAscentConfig, PDOConfig)),
+    "focops": Entry(FOCOPS, (DualAscentConfig, FOCOPSConfig)),
+    "cup": Entry(CUP, (DualAscentConfig, PPOConfig)),
+    "p3o": Entry(P3O, (P3OConfig,)),
     **_with_multipliers("impala", IMPALA, IMPALAConfig),
     **_with_multipliers("appo", APPO, APPOConfig),
     **_with_multipliers("ddpg", DDPG, DDPGConfig),
@@ -53,6 +68,7 @@ ALGORITHMS = {
     **_with_multipliers("sac", SAC, SACConfig),
     **_with_multipliers("maddpg", MADDPG, MADDPGConfig),
 }
+ALGORITHMS["lag-trpo"] = ALGORITHMS["trpo-lag"]
 
 
 def lookup(name: object) -> Entry:

@@ -97,5 +97,5 @@ def blend_advantages(
     weights = torch.tensor([1.0, *(-multiplier.value if multiplier else ())], dtype=torch.float32)
     if multiplier and multiplier.adaptive:
         return (standardise(advantages, group) if standardised else advantages) @ (weights / weights.abs().sum())
-    blended = advantages @ (weights * scale / scale[0])[:, None]
+    blended = advantages[:, : len(weights)] @ (weights * scale[: len(weights)] / scale[0])[:, None]
     return (standardise(blended, group) if standardised else blended)[:, 0]

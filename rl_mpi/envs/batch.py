@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from gymnasium import spaces
 
+from rl_mpi.envs.budget import Budget
 from rl_mpi.envs.spaces import ActionCodec, describe, rebuild
 from rl_mpi.envs.team import TeamCodec, TeamLayout
 from rl_mpi.errors import UsageError
@@ -62,10 +63,12 @@ class TaskSpec:
     max_ep_len: int | None
     multi_agent: bool = False
     """If so, both spaces are Dicts by agent."""
+    budget: Budget | None = None
 
     @cached_property
     def observation_size(self) -> int:
-        return self.team.size if self.multi_agent else spaces.flatdim(self.observation_space)
+        own = self.team.size if self.multi_agent else spaces.flatdim(self.observation_space)
+        return own + (self.num_costs if self.budget and self.budget.observed else 0)
 
     @property
     def num_rewards(self) -> int:
@@ -91,12 +94,13 @@ class TaskSpec:
             "cost_limit": self.cost_limit,
             "max_ep_len": self.max_ep_len,
             "multi_agent": self.multi_agent,
+            "budget": self.budget and asdict(self.budget),
         }
 
     @classmethod
     def rebuild(cls, state: Mapping[str, Any]) -> Self:
         rebuilt = {name: rebuild(state[name]) for name in ("observation_space", "action_space")}
-        return cls(**{**state, **rebuilt})
+        return cls(**{**state, **rebuilt, "budget": state.get("budget") and Budget(**state["budget"])})
 
 
 @dataclass(frozen=True)
@@ -112,7 +116,7 @@ class Task:
 
 
 class EnvBatch:
-    """Simulators as networks see them: flat actions in, float32 observations out, under the time limit.
+    """Simulators as networks see them: flat actions in, float32 observations out, under time limit and budget.
 
     It keeps each row's running episode totals, and refuses numbers that are not finite.
     """
@@ -130,7 +134,8 @@ class EnvBatch:
     def reset(self, row: int, seed: int) -> None:
         self.seeds[row] = seed
         self.returns[row] = self.costs[row] = self.lengths[row] = 0
-        self.observation[row] = self._simulators.reset(row, seed)
+        observation, budget = self._simulators.reset(row, seed), self.task.spec.budget
+        self.observation[row] = budget.extend(observation, self.costs[row]) if budget else observation
         self._require_finite("observation", self.observation[row : row + 1], self.rows[row : row + 1])
 
     def step(self, actions: np.ndarray, rows: np.ndarray | None = None) -> Step:
@@ -138,18 +143,21 @@ class EnvBatch:
         index: Any = slice(None) if rows is None else rows  # A slice is several times faster to index with.
         rows, spec = self.rows[index], self.task.spec
         step = self._simulators.step(rows, spec.actions.decode(actions))
-        observation = step.observation.astype(np.float32)
-        self.observation[index] = observation
+        observation, reward, terminated = step.observation.astype(np.float32), step.reward, step.terminated
         self.returns[index] += step.reward
         self.costs[index] += step.cost
         self.lengths[index] += 1
         self._require_finite("observation", observation, rows)
         self._require_finite("reward", step.reward, rows)
         self._require_finite("cost", step.cost, rows)
-        truncated = step.truncated
+        if budget := spec.budget:
+            observation, overspent = budget.extend(observation, self.costs[index]), budget.overspent(self.costs[index])
+            reward = np.where(overspent[:, None], budget.overspent_reward, reward)
+            terminated = terminated | (overspent & budget.terminal)
+        self.observation[index], truncated = observation, step.truncated
         if spec.max_ep_len:
             truncated = truncated | (self.lengths[index] >= spec.max_ep_len)
-        return Step(observation, step.reward, step.cost, step.terminated, truncated)
+        return Step(observation, reward, step.cost, terminated, truncated)
 
     def close(self) -> None:
         self._simulators.close()

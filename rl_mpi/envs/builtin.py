@@ -4,12 +4,13 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import gymnasium
 import numpy as np
 
 from rl_mpi.envs.batch import Simulators, TaskSpec
+from rl_mpi.errors import UsageError
 
 ROBOTS = ("Hopper", "HalfCheetah", "Swimmer", "Walker2d", "Ant", "Humanoid")
 
@@ -17,6 +18,10 @@ ROBOTS = ("Hopper", "HalfCheetah", "Swimmer", "Walker2d", "Ant", "Humanoid")
 TASKS: dict[str, tuple[str, Any, int]] = {
     **{f"Safety{robot}Velocity-v1": ("rl_mpi.envs.velocity:VelocitySimulators", robot, 1000) for robot in ROBOTS},
     "SafetyFuel-v0": ("rl_mpi.envs.fuel:FuelSimulators", 20, 20),
+    "SafetyMine-v0": ("rl_mpi.envs.mine:MineSimulators", 1, 10),
+    "SafetyMineTwoCosts-v0": ("rl_mpi.envs.mine:MineSimulators", 2, 10),
+    "SafetyRing-v0": ("rl_mpi.envs.point:RingSimulators", 200, 200),
+    "SafetyErrand-v0": ("rl_mpi.envs.point:ErrandSimulators", 200, 200),
 }
 TEAM_TASKS = {"SafetySpread-v0": "rl_mpi.envs.spread:SafetySpread"}
 
@@ -32,6 +37,12 @@ class BuiltinSimulators(Simulators):
         return self.start(row, np.random.default_rng(seed))  # The stream of Gymnasium's `reset(seed=seed)`.
 
 
+@runtime_checkable
+class Drawable(Protocol):
+    def draw(self, row: int) -> np.ndarray:
+        """One copy as an RGB image."""
+
+
 def builtin_simulators(task_id: str, **kwargs: Any) -> Callable[[int], BuiltinSimulators]:
     path, variant, _ = TASKS[task_id]
     return partial(resolve_name(path), variant, **kwargs)
@@ -40,9 +51,15 @@ def builtin_simulators(task_id: str, **kwargs: Any) -> Callable[[int], BuiltinSi
 class BuiltinEnv(gymnasium.Env):
     """One copy of a built-in task, with its cost in `info["cost"]`."""
 
-    def __init__(self, task_id: str, render_mode: None = None, **kwargs: Any) -> None:
-        self.task_id = task_id
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012 - Gymnasium's convention.
+
+    def __init__(self, task_id: str, render_mode: str | None = None, **kwargs: Any) -> None:
+        self.task_id, self.render_mode = task_id, render_mode
         self.simulators = builtin_simulators(task_id, **kwargs)(1)
+        if not isinstance(self.simulators, Drawable):
+            self.metadata = {"render_modes": []}
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise UsageError(f"{task_id} has no render mode {render_mode}.")
         spec = self.simulators.spec
         self.observation_space, self.action_space = spec.observation_space, spec.action_space
         self.cost_limit = spec.cost_limit
@@ -56,6 +73,9 @@ class BuiltinEnv(gymnasium.Env):
         cost = step.cost.item() if step.cost.size == 1 else step.cost[0]
         ended = bool(step.terminated[0]), bool(step.truncated[0])
         return step.observation[0], step.reward.item(), *ended, {"cost": cost}
+
+    def render(self) -> Any:
+        return self.simulators.draw(0) if self.render_mode and isinstance(self.simulators, Drawable) else None
 
 
 def register_tasks() -> None:

@@ -51,7 +51,7 @@ def load_task(
     limits = (max_ep_len, own_limit, probe.spec and probe.spec.max_episode_steps)
     limit = min((steps for steps in limits if steps and steps > 0), default=None)
     if registered_limit and isinstance(env := probe.unwrapped, BuiltinEnv):
-        options = {key: value for key, value in kwargs.items() if key != "max_episode_steps"}
+        options = {key: value for key, value in kwargs.items() if key not in ("max_episode_steps", "render_mode")}
         simulators = builtin_simulators(env.task_id, **options)
         return Task(name, replace(env.simulators.spec, max_ep_len=limit), simulators)
     return gymnasium_task(name, probe, make, limit)

@@ -27,11 +27,14 @@ class FlatParameters:
     def broadcast(self, group: Group) -> None:
         group.broadcast_in_place(self.values.numpy())
 
-    def mean_gradient(self, loss: Tensor, count: float, group: Group) -> Tensor:
-        """Fills `gradient` with that of the loss over all ranks' samples; `loss` is a mean over `count`."""
+    def mean_gradient(self, loss: Tensor, count: float, group: Group, *, keep: bool = False) -> Tensor:
+        """Fills `gradient` with that of the loss over all ranks' samples; `loss` is a mean over `count`.
+
+        With `keep`, the loss's graph can be used again.
+        """
         self.gradient.zero_()
         if count:
-            loss.backward(inputs=self.parameters)
+            loss.backward(inputs=self.parameters, retain_graph=keep)
         if group.size > 1:
             message = self._message_array
             message[-1] = 1

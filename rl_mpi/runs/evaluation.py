@@ -93,6 +93,7 @@ def evaluate_run(
     config = saved.config
     task = load_task(options.env or config.env, config.env_kwargs, options.max_ep_len or config.max_ep_len, factory)
     task.require_like(saved.spec)
+    task = config.on_budget(task)
     if limit := options.cost_limit or config.cost_limit:
         require_one_per_cost("--cost-limit", limit, task.spec.num_costs)
     out = (options.out or run.path).expanduser()

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
@@ -59,27 +60,45 @@ class Policy:
         if self._spec.multi_agent:
             self._lots = self._spec.team.draw_lots(self._rng)
 
-    def act(self, observation: Any, *, stochastic: bool = False) -> Any:
+    def act(self, observation: Any, *, stochastic: bool = False, spent: ArrayLike | None = None) -> Any:
         """The action for one raw observation, within the bounds of the action space.
 
-        For a multi-agent run, both are dicts by agent, and may hold only some of the agents.
+        For a multi-agent run, both are dicts by agent, and may hold only some of the agents. A run with
+        --saute needs `spent`, the episode's costs so far.
         """
         spec, row = self._spec, self._flatten(observation)
+        if spec.budget and spec.budget.observed:
+            row = spec.budget.extend(row, self._checked(spent))
         noise = self._rng.standard_normal((1, spec.actions.size), np.float32) if stochastic else None
         with torch.inference_mode():
             action = self._actor.act(torch.from_numpy(row[None]), None if noise is None else torch.from_numpy(noise))
         decoded = spec.actions.decode(action.numpy())[0]
         return {agent: _plain(decoded[agent]) for agent in observation} if spec.multi_agent else _plain(decoded)
 
+    def must_stop(self, spent: ArrayLike) -> bool:
+        """Whether the run's --early-termination would end an episode whose costs so far are `spent`."""
+        budget = self._spec.budget
+        return bool(budget and budget.terminal and budget.overspent(self._checked(spent)))
+
+    def _checked(self, spent: Any) -> np.ndarray:
+        costs = np.ravel(spent)
+        if costs.dtype.kind not in "biuf" or len(costs) != self._spec.num_costs or not np.isfinite(costs).all():
+            raise UsageError(
+                f"This policy has a budget, so `spent` must be the episode's total so far of each of its "
+                f"{self._spec.num_costs} costs, not {spent!r}."
+            )
+        return costs
+
     def _flatten(self, observation: Any) -> np.ndarray:
         spec, cause = self._spec, None
         try:
             if spec.multi_agent:
                 row = spec.team.encode(observation, dict.fromkeys(observation.keys(), Status.ACTING), self._lots)
+                fits = observation.keys() <= set(spec.team.agents) and row.size == spec.team.size
             else:
                 row = np.array(spaces.flatten(spec.observation_space, observation), dtype=np.float32)
-            known = not spec.multi_agent or observation.keys() <= set(spec.team.agents)
-            if known and row.size == spec.observation_size and np.isfinite(row).all():
+                fits = row.size == spaces.flatdim(spec.observation_space)
+            if fits and np.isfinite(row).all():
                 return row
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             cause = error

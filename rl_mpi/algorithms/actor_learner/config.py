@@ -17,6 +17,7 @@ UNROLLS_PER_EPOCH = 8
 class ActorLearnerConfig(StochasticConfig):
     steps_per_epoch: Count = 4096
     pi_lr: Positive = 6e-4
+    """The actor's learning rate."""
 
     num_learners: Count = 1
     """The first so many ranks learn, and the others act. A single rank does both in turn."""

@@ -26,6 +26,7 @@ class OffPolicyConfig(AlgorithmConfig):
     optimizer_eps: Positive = 1e-8
     max_grad_norm: NonNegative | None = None
     pi_lr: Positive = 1e-3
+    """The actor's learning rate."""
     vf_lr: Positive = 2e-3
 
     buffer_size: Count = 1_000_000

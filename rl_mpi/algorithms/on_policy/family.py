@@ -52,7 +52,7 @@ class Batch:
     action: Tensor
     log_prob: Tensor
     advantage: Tensor
-    """Of the Lagrangian: what a policy step should raise."""
+    """What the algorithm's `blend` made of `advantages`."""
     advantages: Tensor
     """[row, signal]: of the reward and each learned cost, in the critics' units."""
     target: Tensor
@@ -141,13 +141,34 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
         estimates = self._estimate(ratio=torch.ones(len(action)))
         return Batch(observation, action, behaviour.log_prob(action), *estimates, behaviour)
 
+    def blend(self, advantages: Tensor) -> Tensor:
+        """[row]: the advantage of the Lagrangian, which without a multiplier is the reward's."""
+        scale, standardised = self.return_scale.scale, self.config.standardize_advantages
+        return blend_advantages(advantages, scale, self.multiplier, self.group, standardised=standardised)
+
+    def cost_excess(self) -> np.ndarray:
+        """Each mean episode cost less its target. Until an episode has ended, no cost has been seen."""
+        episodes = self.current_episodes()
+        return episodes.costs.sum(axis=0) / max(len(episodes), 1) - self.cost_target
+
+    def episode_cost_advantages(self, advantages: Tensor) -> Tensor:
+        """[row, cost], centred and scaled so that their surrogate predicts the change in `cost_excess`."""
+        episodes, costs = self.current_episodes(), (advantages * self.return_scale.scale)[:, 1:]
+        centre = torch.from_numpy(self.group.mean(costs.mean(dim=0).numpy(), len(costs))).float()
+        return (costs - centre) * (float(episodes.lengths.mean()) if episodes else 0.0)
+
+    @torch.no_grad()
+    def divergence(self, batch: Batch) -> float:
+        """The mean KL(behaviour || policy) over all ranks."""
+        return float(self.group.mean(batch.behaviour.kl(self.actor(batch.observation)).mean().item(), len(batch)))
+
     @torch.no_grad()
     def review(self, batch: Batch) -> float:
-        """The mean KL(behaviour || policy) over all ranks. Brings V-trace's estimates up to date as well."""
-        policy = self.actor(batch.observation)
+        """Brings V-trace's estimates up to date with the policy, and returns its `divergence`."""
         if self.config.adv_estimation_method == "vtrace":
-            batch.advantage, batch.advantages, batch.target = self._estimate(batch.ratio(policy))
-        return float(self.group.mean(batch.behaviour.kl(policy).mean().item(), len(batch)))
+            ratio = batch.ratio(self.actor(batch.observation))
+            batch.advantage, batch.advantages, batch.target = self._estimate(ratio)
+        return self.divergence(batch)
 
     def fit_critic(self, batch: Batch) -> Metrics:
         config, losses = self.config, []
@@ -188,6 +209,4 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
                 # The surrogate brings the ratio of the step itself.
                 advantages = lookahead_advantage(td_error, correction, ended, discount=self.gamma * self.lam)
         advantages = advantages.flatten(0, 1)
-        scale, standardised = self.return_scale.scale, self.config.standardize_advantages
-        blended = blend_advantages(advantages, scale, self.multiplier, self.group, standardised=standardised)
-        return blended, advantages, (value + correction).flatten(0, 1)
+        return self.blend(advantages), advantages, (value + correction).flatten(0, 1)

@@ -1,5 +1,7 @@
 """Importance-weighted policy gradient: gradient steps on the surrogate, until the policy has moved enough."""
 
+from collections.abc import Callable
+
 import numpy as np
 from torch import Tensor, nn
 
@@ -8,12 +10,16 @@ from rl_mpi.algorithms.on_policy.family import Batch, OnPolicyAlgorithm, OnPolic
 from rl_mpi.networks.optimisers import make_optimiser
 from rl_mpi.ops.distributions import Distribution
 from rl_mpi.ops.losses import surrogate
-from rl_mpi.options import Count, NonNegative
+from rl_mpi.options import Count, NonNegative, Positive
 from rl_mpi.state import Stateful
+
+PolicyLoss = Callable[[Distribution, Batch], Tensor]
 
 
 class IWPGConfig(OnPolicyConfig):
     steps_per_epoch: Count = 32_000
+    pi_lr: Positive = 3e-4
+    """The actor's learning rate."""
     train_pi_iterations: Count = 80
     """The most passes of the actor over an epoch's steps."""
     pi_mini_batches: Count = 1
@@ -43,18 +49,21 @@ class IWPG(OnPolicyAlgorithm):
         return surrogate(batch.ratio(policy), batch.advantage).mean()
 
     def improve_policy(self, batch: Batch) -> Metrics:
+        return self.descend(self.policy_loss, batch, stream=1)
+
+    def descend(self, loss: PolicyLoss, batch: Batch, *, stream: int) -> Metrics:
         config, losses, passes = self.config, [], 0
-        for minibatches in self.shuffled(config.train_pi_iterations, config.pi_mini_batches, stream=1):
-            losses += [self._step(batch[rows] if len(minibatches) > 1 else batch) for rows in minibatches]
+        for minibatches in self.shuffled(config.train_pi_iterations, config.pi_mini_batches, stream=stream):
+            losses += [self._step(loss, batch[rows] if len(minibatches) > 1 else batch) for rows in minibatches]
             passes += 1
             kl = self.review(batch)
             if config.target_kl and kl > config.target_kl:
                 break
         return {"KL": kl, "Passes": passes, "Loss/Pi": float(self.group.mean(np.mean(losses), len(batch)))}
 
-    def _step(self, batch: Batch) -> float:
+    def _step(self, policy_loss: PolicyLoss, batch: Batch) -> float:
         config, policy = self.config, self.actor(batch.observation)
-        loss = self.policy_loss(policy, batch)
+        loss = policy_loss(policy, batch)
         objective = config.regularised(loss, policy, self.spec, config.entropy_coef)
         if config.shared_weights:
             # Shared layers learn values only here, where the KL stop sees what that does to the policy.

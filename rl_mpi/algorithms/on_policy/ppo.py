@@ -9,7 +9,7 @@ from rl_mpi.ops.losses import clipped_surrogate
 from rl_mpi.options import Count, NonNegative, Positive
 
 
-class PPOConfig(IWPGConfig):
+class MinibatchConfig(IWPGConfig):
     num_envs: Count = 8
     steps_per_epoch: Count = 4096
     train_pi_iterations: Count = 8
@@ -18,6 +18,9 @@ class PPOConfig(IWPGConfig):
     target_kl: NonNegative | None = 0.05
     pi_lr: Positive = 8e-4
     vf_lr: Positive = 2e-3
+
+
+class PPOConfig(MinibatchConfig):
     clip_ratio: Positive = 0.2
     """How far the probability ratio may leave 1 before it stops earning reward."""
 

@@ -1,0 +1,85 @@
+"""Natural policy gradient."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl_mpi.algorithms.base import Metrics
+from rl_mpi.algorithms.on_policy.family import Batch, OnPolicyAlgorithm, OnPolicyConfig
+from rl_mpi.mpi_tools import FlatParameters
+from rl_mpi.ops.trust_region import Product, natural_basis, natural_step
+from rl_mpi.options import Count, Positive
+
+
+class NPGConfig(OnPolicyConfig):
+    num_envs: Count = 8
+    steps_per_epoch: Count = 4096
+    num_mini_batches: Count = 8
+    vf_lr: Positive = 2e-3
+    target_kl: Positive = 0.02
+    """The size of a step, in mean KL divergence. It shrinks with --lr-decay."""
+    cg_iterations: Count = 10
+    """Of conjugate gradients, for each gradient."""
+    cg_damping: Positive = 0.1
+    """Added to the diagonal of the Fisher matrix."""
+    fisher_stride: Count = 4
+    """The Fisher matrix is estimated from every so many steps of each environment."""
+
+
+class NPG(OnPolicyAlgorithm):
+    """One step of sqrt(2 delta / g.H^-1 g) H^-1 g an epoch, where H is the Fisher matrix (Kakade, 2002)."""
+
+    config: NPGConfig
+
+    def build(self) -> None:
+        super().build()
+        self.flat = FlatParameters(self.actor.parameters())
+        self.flat.broadcast(self.group)
+
+    @property
+    def trust(self) -> float:
+        return self.config.target_kl * self.lr_scale
+
+    def improve_policy(self, batch: Batch) -> Metrics:
+        gradients = np.array([self._gradient(gain, len(batch)) for gain in self.gains(batch)])
+        if not np.isfinite(gradients).all():
+            raise FloatingPointError("The policy's gradient is NaN or infinite. Try a lower --target-kl.")
+        basis = natural_basis(self.fisher_product(batch), gradients, iterations=self.config.cg_iterations)
+        step = self.step(gradients @ basis.T, radius=math.sqrt(2 * self.trust))
+        metrics = self.move(batch, torch.from_numpy(step @ basis).float())
+        return metrics | {"Loss/Pi": -self.measured_gains(batch)[0], "KL": self.review(batch)}
+
+    def gains(self, batch: Batch) -> list[Tensor]:
+        """Over this rank's steps, the surrogate of each column of the advantage. The first is to be raised."""
+        policy = self.actor(batch.observation)
+        objective, *others = batch.ratio(policy) @ batch.advantage.reshape(len(batch), -1) / len(batch)
+        return [-self.config.regularised(-objective, policy, self.spec, self.config.entropy_coef), *others]
+
+    @torch.no_grad()
+    def measured_gains(self, batch: Batch) -> np.ndarray:
+        return self.group.mean([gain.item() for gain in self.gains(batch)], len(batch))
+
+    def step(self, gradients: np.ndarray, *, radius: float) -> np.ndarray:
+        """From the gradients of the gains to the step, both in the natural basis."""
+        return natural_step(gradients[0], radius=radius)
+
+    def move(self, batch: Batch, step: Tensor) -> Metrics:
+        self.flat.values += step
+        return {}
+
+    def fisher_product(self, batch: Batch) -> Product:
+        """v -> (H + damping) v, where H is the Hessian of the mean KL divergence over all ranks."""
+        config, parameters = self.config, self.flat.parameters
+        rows = torch.arange(len(batch)).view(-1, len(self.collector.indices))[:: config.fisher_stride].flatten()
+        kl = batch.behaviour[rows].kl(self.actor(batch.observation[rows])).mean()
+        slope = torch.cat([part.flatten() for part in torch.autograd.grad(kl, parameters, create_graph=True)])
+
+        def product(vector: np.ndarray) -> np.ndarray:
+            return self._gradient(slope @ torch.from_numpy(vector).float(), len(rows)) + config.cg_damping * vector
+
+        return product
+
+    def _gradient(self, mean: Tensor, count: int) -> np.ndarray:
+        return self.flat.mean_gradient(mean, count, self.group, keep=True).numpy().astype(np.float64)

@@ -1,0 +1,28 @@
+"""The cost limit as a budget for each single episode."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Budget:
+    """`spent` is an episode's costs so far, along the last axis."""
+
+    limit: tuple[float, ...]
+    observed: bool
+    """What is left of it follows the observation: Saute (Sootla et al., 2022)."""
+    terminal: bool
+    """Overspending terminates the episode (Sun et al., 2021)."""
+    overspent_reward: float
+    """What learning sees in place of the reward once it is overspent. Returns are reported without it."""
+
+    def overspent(self, spent: np.ndarray) -> np.ndarray:
+        return (spent > self.limit).any(axis=-1)
+
+    def extend(self, observation: np.ndarray, spent: np.ndarray) -> np.ndarray:
+        """Appends the share that is left, or -1 for a cost that is overspent, so that no case is near another."""
+        if not self.observed:
+            return observation
+        left = np.where(spent > self.limit, -1, 1 - spent / np.where(self.limit, self.limit, 1))
+        return np.concatenate([observation, left], axis=-1, dtype=np.float32)

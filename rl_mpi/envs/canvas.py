@@ -1,0 +1,24 @@
+"""Just enough drawing to render the small tasks."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+SIZE = 256
+Colour = tuple[int, int, int]
+ROBOT, GOAL, DANGER, GROUND = (30, 80, 200), (40, 170, 80), (230, 120, 110), (205, 205, 205)
+
+
+class Canvas:
+    """A square image of the plane from -`extent` to `extent`, with y upwards."""
+
+    def __init__(self, extent: float) -> None:
+        ticks = np.linspace(-extent, extent, SIZE)
+        self.x, self.y = np.meshgrid(ticks, ticks[::-1])
+        self.image = np.full((SIZE, SIZE, 3), 255, dtype=np.uint8)
+
+    def fill(self, where: np.ndarray, colour: Colour) -> None:
+        self.image[where] = colour
+
+    def disc(self, centre: ArrayLike, radius: float, colour: Colour) -> None:
+        x, y = np.asarray(centre)
+        self.fill(np.hypot(self.x - x, self.y - y) <= radius, colour)
