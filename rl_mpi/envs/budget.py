@@ -18,7 +18,7 @@ class Budget:
     """What learning sees in place of the reward once it is overspent. Returns are reported without it."""
 
     def overspent(self, spent: np.ndarray) -> np.ndarray:
-        return (spent > self.limit).any(axis=-1)
+        return np.asarray((spent > self.limit).any(axis=-1))
 
     def extend(self, observation: np.ndarray, spent: np.ndarray) -> np.ndarray:
         """Appends the share that is left, or -1 for a cost that is overspent, so that no case is near another."""

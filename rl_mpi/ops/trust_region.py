@@ -64,7 +64,7 @@ def project(point: np.ndarray, normals: np.ndarray, excess: np.ndarray) -> np.nd
 def recovery_step(normals: np.ndarray, excess: np.ndarray, *, radius: float) -> np.ndarray:
     """To the edge of the ball, towards the nearest feasible point, or without one down all broken constraints."""
     nearest = project(np.zeros(normals.shape[1]), normals, excess)
-    return radius * _unit(-sum(map(_unit, normals[excess > 0])) if nearest is None else nearest)
+    return radius * _unit(-np.sum([_unit(row) for row in normals[excess > 0]], axis=0) if nearest is None else nearest)
 
 
 def reachable(normals: np.ndarray, excess: np.ndarray, *, radius: float) -> bool:
