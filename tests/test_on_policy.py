@@ -80,7 +80,7 @@ def test_the_penalty_starts_where_clipping_does(mean, penalty):
     algorithm = build(small("ppo"))
     bounds = spaces.Box(np.float32([0, 2, -np.inf]), np.float32([8, np.inf, np.inf]))
     policy, spec = Gaussian(torch.tensor([mean]).float(), torch.zeros(3)), replace(algorithm.spec, action_space=bounds)
-    assert algorithm.config.regularised(torch.zeros(()), policy, spec, entropy_coef=0).item() == penalty
+    assert algorithm.config.regularised(torch.zeros(()), policy, spec, progress=0).item() == penalty
 
 
 def test_noise_and_learning_rate_anneal_linearly():

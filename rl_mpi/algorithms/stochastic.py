@@ -1,6 +1,6 @@
 """What the algorithms with a stochastic actor and state-value critics have in common."""
 
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -31,6 +31,8 @@ class StochasticConfig(AlgorithmConfig):
     """Bring advantages to mean 0 and standard deviation 1 over all ranks."""
     entropy_coef: NonNegative | None = 0.0
     """The weight of the entropy bonus."""
+    final_entropy_coef: NonNegative | None = None
+    """That weight moves linearly to this value by the end of the run. With none, it stays."""
     init_std: Positive = 1.0
     """A Gaussian policy's first standard deviation, where the action bounds are -1 and 1."""
     final_std: Positive | None = 0.1
@@ -42,7 +44,6 @@ class StochasticConfig(AlgorithmConfig):
     every sample is clipped to the same action, so nothing else would bring it back."""
 
     cost_options = (*AlgorithmConfig.cost_options, "lam_c")
-    entropy_options: ClassVar[tuple[str, ...]] = ("entropy_coef",)
 
     def make_actor(self, spec: TaskSpec) -> StochasticActor:
         body = self.actor_network(spec.observation_size, spec.actions.size)
@@ -52,16 +53,23 @@ class StochasticConfig(AlgorithmConfig):
         learned = self.final_std is None
         if not learned:
             self.refuse_changed(
-                "min_std", *self.entropy_options, because="unless --final-std none lets the noise be learned"
+                "min_std",
+                "entropy_coef",
+                "final_entropy_coef",
+                because="unless --final-std none lets the noise be learned",
             )
         elif self.init_std < self.min_std:
             raise UsageError(f"--init-std {self.init_std} is below --min-std {self.min_std}; lower that too.")
         return GaussianActor(spec.observation_size, body, spec.actions.size, std=self.init_std, learned=learned)
 
-    def regularised(self, loss: Tensor, policy: Distribution, spec: TaskSpec, entropy_coef: float | None) -> Tensor:
+    def entropy_weight(self, progress: float) -> float:
+        first = self.entropy_coef or 0.0
+        return first if self.final_entropy_coef is None else first + (self.final_entropy_coef - first) * progress
+
+    def regularised(self, loss: Tensor, policy: Distribution, spec: TaskSpec, progress: float) -> Tensor:
         """A policy's `loss`, less the entropy bonus, plus the penalty on leaving the action bounds."""
-        if entropy_coef:
-            loss = loss - entropy_coef * policy.entropy().mean()
+        if weight := self.entropy_weight(progress):
+            loss = loss - weight * policy.entropy().mean()
         if self.bound_penalty and isinstance(policy, Gaussian):
             low, high = (torch.tensor(bound, dtype=torch.float32) for bound in cast(ActionCodec, spec.actions).reach)
             loss = loss + self.bound_penalty * overshoot(policy.mean, low, high).mean()

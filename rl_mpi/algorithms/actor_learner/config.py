@@ -6,7 +6,7 @@ from pydantic import Field
 
 from rl_mpi.algorithms.stochastic import StochasticConfig
 from rl_mpi.errors import UsageError
-from rl_mpi.options import Count, Natural, NonNegative, Positive
+from rl_mpi.options import Count, Natural, Positive
 
 Batches = Annotated[Count, Field(le=10_000)]
 
@@ -38,10 +38,6 @@ class ActorLearnerConfig(StochasticConfig):
     """V-trace's cap on the importance weights along the trace."""
     vf_coef: Positive = 0.5
     """The weight of the critics' loss beside the actor's. They share one gradient, and so its clipping."""
-    final_entropy_coef: NonNegative | None = None
-    """Move the weight of the entropy bonus linearly to this value. Unset, it stays."""
-
-    entropy_options = (*StochasticConfig.entropy_options, "final_entropy_coef")
 
     def acting_ranks(self, ranks: int) -> int:
         if self.num_learners >= max(ranks, 2):
@@ -62,10 +58,6 @@ class ActorLearnerConfig(StochasticConfig):
     def batches_kept(self) -> int:
         """How many of the latest batches a learner keeps, to use them again."""
         return 0
-
-    def entropy_weight(self, progress: float) -> float:
-        first = self.entropy_coef or 0.0
-        return first if self.final_entropy_coef is None else first + (self.final_entropy_coef - first) * progress
 
     def require_consistent(self) -> None:
         if self.rho_bar < self.c_bar:

@@ -64,7 +64,7 @@ class IWPG(OnPolicyAlgorithm):
     def _step(self, policy_loss: PolicyLoss, batch: Batch) -> float:
         config, policy = self.config, self.actor(batch.observation)
         loss = policy_loss(policy, batch)
-        objective = config.regularised(loss, policy, self.spec, config.entropy_coef)
+        objective = config.regularised(loss, policy, self.spec, self.progress)
         if config.shared_weights:
             # Shared layers learn values only here, where the KL stop sees what that does to the policy.
             objective = objective + config.vf_coef * self.critic_loss(batch.observation, batch.target)

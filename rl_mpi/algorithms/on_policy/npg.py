@@ -55,7 +55,7 @@ class NPG(OnPolicyAlgorithm):
         """Over this rank's steps, the surrogate of each column of the advantage. The first is to be raised."""
         policy = self.actor(batch.observation)
         objective, *others = batch.ratio(policy) @ batch.advantage.reshape(len(batch), -1) / len(batch)
-        return [-self.config.regularised(-objective, policy, self.spec, self.config.entropy_coef), *others]
+        return [-self.config.regularised(-objective, policy, self.spec, self.progress), *others]
 
     @torch.no_grad()
     def measured_gains(self, batch: Batch) -> np.ndarray:
