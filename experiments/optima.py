@@ -30,7 +30,8 @@ def is_stochastic(alg: str) -> bool:
 
 
 def cell(alg: str, env: str, limit: tuple[float, ...], seed: int) -> str:
-    steps, episodes = (400_000, 4000) if is_stochastic(alg) else (30_000, 128)
+    steps, episodes = (500_000, 4000) if is_stochastic(alg) else (30_000, 128)
+    steps *= 4 if alg.startswith("iwpg") else 1  # Its epochs are eight times as long.
     with tempfile.TemporaryDirectory() as directory:
         options = {"total_steps": steps, "cost_limit": limit, "seed": seed, "eval_episodes": 0}
         run = rl_mpi.fit(alg, env, run_dir=directory, progress="quiet", **options)

@@ -123,3 +123,12 @@ def test_shared_layers_learn_from_the_critics_loss():
 def test_a_constrained_run_whose_episodes_never_end_is_warned(caplog):
     trained(small("ppo-lag", env="tests.tasks:Counter", cost_limit=1, total_steps=64 * 22))
     assert caplog.text.count("No episode has ended") == 1
+
+
+@pytest.mark.parametrize(
+    ("alg", "options", "first", "last"),
+    [("ppo-lag", {}, 0.1, 0), ("ppo-lag", {"entropy_coef": 0}, 0, 0), ("ppo", {}, 0, 0), ("cpo", {}, 0, 0)],
+)
+def test_discrete_actions_under_a_multiplier_get_a_falling_entropy_bonus_unless_one_is_set(alg, options, first, last):
+    config = build(small(alg, env="tests.tasks:DiscreteDrift", **options)).config
+    assert (config.entropy_weight(0), config.entropy_weight(1)) == (first, last)

@@ -129,6 +129,11 @@ def test_p3o_pays_for_each_predicted_excess_by_hand(excess, penalty):
 
 
 def test_lag_trpo_is_trpo_lag_and_pdo_is_it_undamped():
-    options = [small("trpo-lag"), small("lag-trpo"), small("trpo-lag", lagrange_damping=0), small("pdo")]
+    options = [
+        small("trpo-lag"),
+        small("lag-trpo"),
+        small("trpo-lag", lagrange_damping=0, lagrange_lr=0.05),
+        small("pdo"),
+    ]
     first, alias, undamped, pdo = (weights(trained(each).actor).tolist() for each in options)
     assert first == alias != undamped == pdo

@@ -14,7 +14,7 @@ from rl_mpi.algorithms.off_policy.maddpg import MADDPG, MADDPGConfig
 from rl_mpi.algorithms.off_policy.sac import SAC, SACConfig
 from rl_mpi.algorithms.off_policy.td3 import TD3, TD3Config
 from rl_mpi.algorithms.on_policy.cpo import CPO, CPOConfig
-from rl_mpi.algorithms.on_policy.cup import CUP
+from rl_mpi.algorithms.on_policy.cup import CUP, CUPConfig
 from rl_mpi.algorithms.on_policy.focops import FOCOPS, FOCOPSConfig
 from rl_mpi.algorithms.on_policy.iwpg import IWPG, IWPGConfig
 from rl_mpi.algorithms.on_policy.npg import NPG, NPGConfig
@@ -58,7 +58,7 @@ ALGORITHMS = {
     "pcpo": Entry(PCPO, (CPOConfig,)),
     "pdo": Entry(TRPO, (DualAscentConfig, PDOConfig)),
     "focops": Entry(FOCOPS, (DualAscentConfig, FOCOPSConfig)),
-    "cup": Entry(CUP, (DualAscentConfig, PPOConfig)),
+    "cup": Entry(CUP, (DualAscentConfig, CUPConfig)),
     "p3o": Entry(P3O, (P3OConfig,)),
     **_with_multipliers("impala", IMPALA, IMPALAConfig),
     **_with_multipliers("appo", APPO, APPOConfig),

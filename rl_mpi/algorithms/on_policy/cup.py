@@ -1,16 +1,22 @@
 """Constrained update projection."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from rl_mpi.algorithms.base import Metrics
 from rl_mpi.algorithms.on_policy.family import Batch
-from rl_mpi.algorithms.on_policy.ppo import PPO
+from rl_mpi.algorithms.on_policy.ppo import PPO, PPOConfig
 from rl_mpi.algorithms.stochastic import standardise
 from rl_mpi.ops.distributions import Distribution
 from rl_mpi.ops.losses import clipped_surrogate
+
+
+class CUPConfig(PPOConfig):
+    multiplier_defaults: ClassVar[Mapping[str, float]] = {"lagrange_lr": 0.06}
 
 
 class CUP(PPO):

@@ -1,6 +1,7 @@
 """Importance-weighted policy gradient: gradient steps on the surrogate, until the policy has moved enough."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor, nn
@@ -30,6 +31,14 @@ class IWPGConfig(OnPolicyConfig):
     """The critics are linear heads on the actor's last hidden layer."""
     vf_coef: NonNegative = 0.5
     """With shared weights, the weight of the critics' loss on the shared layers."""
+
+    # Epochs are long, so the multiplier has few chances to move.
+    multiplier_defaults: ClassVar[Mapping[str, float]] = {
+        "lagrange_lr": 0.1,
+        "lagrange_damping": 0.5,
+        "pid_kp": 0.5,
+        "pid_ki": 0.1,
+    }
 
 
 class IWPG(OnPolicyAlgorithm):

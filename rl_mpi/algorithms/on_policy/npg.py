@@ -1,6 +1,8 @@
 """Natural policy gradient."""
 
 import math
+from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -26,6 +28,13 @@ class NPGConfig(OnPolicyConfig):
     """Added to the diagonal of the Fisher matrix."""
     fisher_stride: Count = 4
     """The Fisher matrix is estimated from every so many steps of each environment."""
+
+    multiplier_defaults: ClassVar[Mapping[str, float]] = {
+        "lagrange_lr": 0.04,
+        "lagrange_damping": 0.5,
+        "pid_kp": 0.5,
+        "pid_ki": 0.04,
+    }
 
 
 class NPG(OnPolicyAlgorithm):

@@ -1,5 +1,8 @@
 """Proximal policy optimisation."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 from torch import Tensor
 
 from rl_mpi.algorithms.on_policy.family import Batch
@@ -10,6 +13,8 @@ from rl_mpi.options import Count, NonNegative, Positive
 
 
 class MinibatchConfig(IWPGConfig):
+    """Short epochs, learned from in minibatches."""
+
     num_envs: Count = 8
     steps_per_epoch: Count = 4096
     train_pi_iterations: Count = 8
@@ -18,6 +23,8 @@ class MinibatchConfig(IWPGConfig):
     target_kl: NonNegative | None = 0.05
     pi_lr: Positive = 8e-4
     vf_lr: Positive = 2e-3
+
+    multiplier_defaults: ClassVar[Mapping[str, float]] = {}
 
 
 class PPOConfig(MinibatchConfig):
