@@ -20,7 +20,7 @@ def played(algorithm, stochastic):
 
 
 def throttle(alg, epochs=120, **options):
-    options = small(alg, env="tests.tasks:Throttle", total_steps=256 * epochs, **QUICK, **options)
+    options = small(alg, env="tests.tasks:Throttle", init_std=0.4, total_steps=256 * epochs, **QUICK, **options)
     whole = {"pi_mini_batches": 1, "train_pi_iterations": 4} if "pi_mini_batches" in options else {"batch_size": 128}
     algorithm = trained(options | whole)
     return algorithm.spec.actions.decode(algorithm.actor.act(torch.zeros(1, 1), None).detach().numpy()).item()

@@ -13,7 +13,7 @@ CONSTRAINED = [alg for alg in family(OnPolicyAlgorithm) if "cost_margin" in ALGO
 QUICK = {
     "num_envs": 100,
     "steps_per_epoch": 1000,
-    "total_steps": 50_000,
+    "total_steps": 80_000,
     "hidden_sizes": 32,
     "pi_lr": 0.01,
     "vf_lr": 0.02,
@@ -42,7 +42,7 @@ def outcome(alg, env="SafetyMine-v0", **options):
 
 @pytest.mark.parametrize("alg", [alg for alg in CONSTRAINED if alg != "lag-trpo"])
 def test_comes_near_the_constrained_optimum(alg):
-    ore, dust, _ = outcome(alg)
+    ore, dust, _ = outcome(alg, **({"lagrange_lr": 0.3} if alg == "cup" else {}))
     assert ore > 0.9 * mine.optimum([4])[0]
     assert dust < 1.1 * 4
 

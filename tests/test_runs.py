@@ -87,8 +87,8 @@ def test_a_cost_caused_by_noise_shows_only_in_the_stochastic_mode(tmp_path):
 
 
 def test_a_longer_run_continues_as_if_it_had_never_stopped(tmp_path):
-    run(tmp_path / "whole", lr_decay=0)
-    run(tmp_path / "parts", lr_decay=0, total_steps=128).resume(total_steps=256, progress="quiet")
+    run(tmp_path / "whole", lr_decay=0, final_std=None)
+    run(tmp_path / "parts", lr_decay=0, final_std=None, total_steps=128).resume(total_steps=256, progress="quiet")
     assert last(tmp_path / "parts") == last(tmp_path / "whole")
     assert progress(tmp_path / "parts") == progress(tmp_path / "whole")
 

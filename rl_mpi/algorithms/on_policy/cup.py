@@ -16,7 +16,8 @@ from rl_mpi.ops.losses import clipped_surrogate
 
 
 class CUPConfig(PPOConfig):
-    multiplier_defaults: ClassVar[Mapping[str, float]] = {"lagrange_lr": 0.06}
+    # They take in the paper's factor (1 - gamma lam) / (1 - gamma) on the multiplier, which is about 6.
+    multiplier_defaults: ClassVar[Mapping[str, float]] = {"lagrange_lr": 0.15, "lagrange_damping": 1.5}
 
 
 class CUP(PPO):
