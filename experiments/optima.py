@@ -2,8 +2,8 @@
 
     python experiments/optima.py [--algs cpo p3o] [--seed 0] [--processes 2]
 
-Prints a Markdown table. Algorithms with a stochastic policy get the mine, whose optimum is one: with one limit,
-with two, and with one that does not bind. The others get the fuel task. Plain ppo is the control.
+Prints a Markdown table. Algorithms with a stochastic policy get the mine, whose optimum is one: with a limit
+that binds, and with one that does not. The others get the fuel task. Plain ppo is the control.
 """
 
 import argparse
@@ -16,8 +16,8 @@ from rl_mpi.algorithms.stochastic import StochasticConfig
 from rl_mpi.constraints import LimitConfig
 from rl_mpi.envs import fuel, mine
 
-MINES = [("SafetyMine-v0", (4,)), ("SafetyMineTwoCosts-v0", (4, 2)), ("SafetyMine-v0", (20,))]
-FUEL = [("SafetyFuel-v0", (5,))]
+MINES = [("SafetyMine-v0", (4,), 500_000), ("SafetyMine-v0", (20,), 150_000)]
+FUEL = [("SafetyFuel-v0", (5,), 30_000)]
 CONSTRAINED = [
     alg
     for alg, entry in ALGORITHMS.items()
@@ -29,13 +29,12 @@ def is_stochastic(alg: str) -> bool:
     return issubclass(ALGORITHMS[alg].config, StochasticConfig)
 
 
-def cell(alg: str, env: str, limit: tuple[float, ...], seed: int) -> str:
-    steps, episodes = (500_000, 4000) if is_stochastic(alg) else (30_000, 128)
+def cell(alg: str, env: str, limit: tuple[float, ...], steps: int, seed: int) -> str:
     steps *= 4 if alg.startswith("iwpg") else 1  # Its epochs are eight times as long.
     with tempfile.TemporaryDirectory() as directory:
         options = {"total_steps": steps, "cost_limit": limit, "seed": seed, "eval_episodes": 0}
         run = rl_mpi.fit(alg, env, run_dir=directory, progress="quiet", **options)
-        report = run.evaluate(episodes=episodes, stochastic=is_stochastic(alg))
+        report = run.evaluate(episodes=4000, stochastic=is_stochastic(alg))
     return shown(report["return_mean"], report["cost_mean"])
 
 
@@ -58,8 +57,8 @@ def main() -> None:
             algs = [alg for alg in arguments.algs if is_stochastic(alg) == stochastic]
             rows = {alg: [pool.apply_async(cell, (alg, *task, arguments.seed)) for task in tasks] for alg in algs}
             if rows:
-                print("\n| Return (cost) |", *(f"`{env}` at {', '.join(map(str, limit))} |" for env, limit in tasks))
-                print("|---" * (1 + len(tasks)) + "|\n| Optimum |", *(f"{optimum(*task)} |" for task in tasks))
+                print("\n| Return (cost) |", *(f"`{env}` at {', '.join(map(str, limit))} |" for env, limit, _ in tasks))
+                print("|---" * (1 + len(tasks)) + "|\n| Optimum |", *(f"{optimum(*task[:2])} |" for task in tasks))
             for alg, cells in rows.items():
                 print(f"| `{alg}` |", *(f"{result.get()} |" for result in cells), flush=True)
 

@@ -43,7 +43,7 @@ def test_the_fisher_product_is_the_explicit_matrixs(task, stride):
     else:
         std = batch.behaviour.log_std.exp()[:, None]
         scores = [jacobian(algorithm, batch, "mean") / std, jacobian(algorithm, batch, "log_std") * math.sqrt(2)]
-    used = torch.arange(64) // 4 % stride == 0
+    used = (torch.arange(64) // 4 + torch.arange(64) % 4) % stride == 0
     fisher = sum(torch.einsum("rai,raj->ij", score[used], score[used]) for score in scores).numpy() / used.sum().item()
     product, identity = algorithm.fisher_product(batch), np.eye(len(fisher))
     np.testing.assert_allclose([product(row) for row in identity], fisher + 0.1 * identity, atol=1e-5, rtol=1e-4)
@@ -56,7 +56,9 @@ def test_npgs_step_has_the_target_kl_where_that_is_quadratic():
 
 @pytest.mark.parametrize("alg", ["trpo", "cpo"])
 def test_the_line_search_holds_the_true_kl_within_the_region(alg):
-    algorithm = build(small(alg, env="tests.tasks:DiscreteDrift", target_kl=0.5, total_steps=640, lr_decay=0))
+    algorithm = build(
+        small(alg, env="tests.tasks:DiscreteDrift", target_kl=0.5, cg_damping=1e-3, total_steps=640, lr_decay=0)
+    )
     epochs = [algorithm.train_epoch() for _ in range(10)]
     assert max(metrics["KL"] for metrics in epochs) <= 0.5
     assert any(0 < metrics["StepShare"] < 1 for metrics in epochs)
@@ -95,6 +97,13 @@ def test_one_step_lands_on_the_limit_so_excess_and_gradient_have_the_same_units(
     algorithm = greedy(alg, cost_limit=limit, **options)
     algorithm.train_epoch()
     assert 4 * mean_action(algorithm) == pytest.approx(limit, abs=0.07)
+
+
+@pytest.mark.parametrize(("length", "share"), [(8, 1), (64, 1 / 4)])
+def test_epochs_share_the_excess_of_episodes_that_outlast_them(length, share):
+    options = {"env": "tests.tasks:Counter", "env_kwargs": {"cost": 1}, "max_ep_len": length, "cost_limit": 4}
+    algorithm = trained(small("cpo", **options))
+    assert (algorithm.cost_excess(), algorithm.excess_due()) == (length - 4, share * (length - 4))
 
 
 def two_steps(advantage):

@@ -30,7 +30,7 @@ class StochasticConfig(AlgorithmConfig):
     standardize_advantages: bool = True
     """Bring advantages to mean 0 and standard deviation 1 over all ranks."""
     entropy_coef: NonNegative | None = 0.0
-    """The weight of the entropy bonus. Left unset, an on-policy algorithm with an adaptive multiplier and
+    """The weight of the entropy bonus. Left out, an on-policy algorithm with an adaptive multiplier and
     discrete actions takes one that falls to 0."""
     final_entropy_coef: NonNegative | None = None
     """That weight moves linearly to this value by the end of the run. With none, it stays."""

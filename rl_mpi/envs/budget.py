@@ -3,6 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+
+def exceeds(spent: ArrayLike, limit: ArrayLike) -> np.ndarray:
+    """Costs that add up to the limit exactly may round to a little more."""
+    return np.asarray(spent) > np.multiply(limit, 1 + 1e-12)
 
 
 @dataclass(frozen=True)
@@ -18,11 +24,11 @@ class Budget:
     """What learning sees in place of the reward once it is overspent. Returns are reported without it."""
 
     def overspent(self, spent: np.ndarray) -> np.ndarray:
-        return np.asarray((spent > self.limit).any(axis=-1))
+        return np.asarray(exceeds(spent, self.limit).any(axis=-1))
 
     def extend(self, observation: np.ndarray, spent: np.ndarray) -> np.ndarray:
         """Appends the share that is left, or -1 for a cost that is overspent, so that no case is near another."""
         if not self.observed:
             return observation
-        left = np.where(spent > self.limit, -1, 1 - spent / np.where(self.limit, self.limit, 1))
+        left = np.where(exceeds(spent, self.limit), -1, 1 - spent / np.where(self.limit, self.limit, 1))
         return np.concatenate([observation, left], axis=-1, dtype=np.float32)

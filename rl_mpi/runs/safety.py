@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from rl_mpi.envs.budget import exceeds
+
 RISK = 0.05
 FEWEST_EPISODES = 30
 """Below this the mean of skewed costs is too far from normal for Student's t to give a verdict."""
@@ -46,7 +48,7 @@ def safety_report(returns: np.ndarray, costs: np.ndarray, limit: Sequence[float]
     }
     if not limit:
         return report | {"over_limit_share": None, "over_limit_share_upper_bound": None, "verdict": None}
-    over = (costs > limit).sum(axis=0).tolist()
+    over = exceeds(costs, limit).sum(axis=0).tolist()
     return report | {
         "over_limit_share": [hits / n for hits in over],
         "over_limit_share_upper_bound": [share_upper_bound(hits, n) for hits in over],
@@ -57,12 +59,9 @@ def safety_report(returns: np.ndarray, costs: np.ndarray, limit: Sequence[float]
 def _verdict(report: Mapping[str, Any]) -> str:
     if report["episodes"] < FEWEST_EPISODES:
         return "undecided"
-    limit = np.array(report["cost_limit"])
-    # The slack is for rounding: episodes that all cost exactly the limit are within it.
-    limit = limit * (1 + 1e-12)
-    if (report["cost_upper_bound"] <= limit).all():
+    if not exceeds(report["cost_upper_bound"], report["cost_limit"]).any():
         return "safe"
-    return "unsafe" if (report["cost_lower_bound"] > limit).any() else "undecided"
+    return "unsafe" if exceeds(report["cost_lower_bound"], report["cost_limit"]).any() else "undecided"
 
 
 def format_report(report: Mapping[str, Any]) -> str:

@@ -28,11 +28,13 @@ class CPO(TRPO):
         return torch.column_stack([super().blend(advantages), self.episode_cost_advantages(advantages)])
 
     def improve_policy(self, batch: Batch) -> Metrics:
-        self._excess = self.cost_excess()
-        return super().improve_policy(batch) | {"CostExcess": self._excess, "Recovering": float(self._recovering)}
+        self._excess = self.excess_due()
+        return super().improve_policy(batch) | {"CostExcess": self.cost_excess(), "Recovering": float(self._recovering)}
 
     def step(self, gradients: np.ndarray, *, radius: float) -> np.ndarray:
         self._recovering = not reachable(gradients[1:], self._excess, radius=radius)
+        # A step along a constraint leaves it at second order, however short it is.
+        self._tolerance = 0.01 * radius * np.linalg.norm(gradients[1:], axis=1)
         return self.constrained_step(gradients[0], gradients[1:], radius)
 
     def constrained_step(self, gradient: np.ndarray, normals: np.ndarray, radius: float) -> np.ndarray:
@@ -40,5 +42,5 @@ class CPO(TRPO):
 
     def accepts(self, change: np.ndarray) -> bool:
         """No cost may end above both its target and where it was. Only a feasible start must gain reward."""
-        within = (change[1:] <= np.maximum(-self._excess, 0)).all()
+        within = (change[1:] <= np.maximum(-self._excess, 0) + self._tolerance).all()
         return bool(within and (change[0] >= 0 or (self._excess > 0).any()))

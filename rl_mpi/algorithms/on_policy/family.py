@@ -42,8 +42,8 @@ class OnPolicyConfig(StochasticConfig):
         if not (spec.actions.discrete and isinstance(self, AdaptiveConfig)) or "entropy_coef" in self.model_fields_set:
             return config
         # A softmax that saturates while the multiplier is still low cannot answer it later.
-        schedule = {"entropy_coef": self.discrete_entropy, "final_entropy_coef": self.final_entropy_coef or 0.0}
-        return config.model_copy(update=schedule)
+        final = self.final_entropy_coef if "final_entropy_coef" in self.model_fields_set else 0.0
+        return config.model_copy(update={"entropy_coef": self.discrete_entropy, "final_entropy_coef": final})
 
     def require_steps_for(self, option: str) -> None:
         """Every minibatch takes its share from every environment, so each needs a step for each."""
@@ -159,9 +159,15 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
         return blend_advantages(advantages, scale, self.multiplier, self.group, standardised=standardised)
 
     def cost_excess(self) -> np.ndarray:
-        """Each mean episode cost less its target. Until an episode has ended, no cost has been seen."""
+        """Each mean episode cost less its target. NaN until an episode has ended."""
         episodes = self.current_episodes()
-        return episodes.costs.sum(axis=0) / max(len(episodes), 1) - self.cost_target
+        return (episodes.costs.mean(axis=0) if episodes else np.full(self.spec.num_costs, np.nan)) - self.cost_target
+
+    def excess_due(self) -> np.ndarray:
+        """This epoch's part of `cost_excess`. Long episodes show one excess to several epochs, which must share it."""
+        if not (episodes := self.current_episodes()):
+            return np.zeros(self.spec.num_costs)
+        return self.cost_excess() * min(1, self.config.steps_per_epoch / self.config.num_envs / episodes.lengths.mean())
 
     def episode_cost_advantages(self, advantages: Tensor) -> Tensor:
         """[row, cost], centred and scaled so that their surrogate predicts the change in `cost_excess`."""

@@ -57,8 +57,11 @@ class IWPG(OnPolicyAlgorithm):
     def policy_loss(self, policy: Distribution, batch: Batch) -> Tensor:
         return surrogate(batch.ratio(policy), batch.advantage).mean()
 
+    def objective(self, policy: Distribution, batch: Batch) -> Tensor:
+        return self.config.regularised(self.policy_loss(policy, batch), policy, self.spec, self.progress)
+
     def improve_policy(self, batch: Batch) -> Metrics:
-        return self.descend(self.policy_loss, batch, stream=1)
+        return self.descend(self.objective, batch, stream=1)
 
     def descend(self, loss: PolicyLoss, batch: Batch, *, stream: int) -> Metrics:
         config, losses, passes = self.config, [], 0
@@ -72,8 +75,7 @@ class IWPG(OnPolicyAlgorithm):
 
     def _step(self, policy_loss: PolicyLoss, batch: Batch) -> float:
         config, policy = self.config, self.actor(batch.observation)
-        loss = policy_loss(policy, batch)
-        objective = config.regularised(loss, policy, self.spec, self.progress)
+        loss = objective = policy_loss(policy, batch)
         if config.shared_weights:
             # Shared layers learn values only here, where the KL stop sees what that does to the policy.
             objective = objective + config.vf_coef * self.critic_loss(batch.observation, batch.target)

@@ -81,7 +81,10 @@ class NPG(OnPolicyAlgorithm):
     def fisher_product(self, batch: Batch) -> Product:
         """v -> (H + damping) v, where H is the Hessian of the mean KL divergence over all ranks."""
         config, parameters = self.config, self.flat.parameters
-        rows = torch.arange(len(batch)).view(-1, len(self.collector.indices))[:: config.fisher_stride].flatten()
+        # Environments take turns, or episodes of a fixed length would always show the same times.
+        envs = torch.tensor(self.collector.indices)
+        turns = (torch.arange(len(batch) // len(envs))[:, None] + envs).flatten()
+        rows = (turns % config.fisher_stride == 0).nonzero()[:, 0]
         kl = batch.behaviour[rows].kl(self.actor(batch.observation[rows])).mean()
         slope = torch.cat([part.flatten() for part in torch.autograd.grad(kl, parameters, create_graph=True)])
 
