@@ -80,7 +80,7 @@ def test_the_penalty_starts_where_clipping_does(mean, penalty):
     algorithm = build(small("ppo"))
     bounds = spaces.Box(np.float32([0, 2, -np.inf]), np.float32([8, np.inf, np.inf]))
     policy, spec = Gaussian(torch.tensor([mean]).float(), torch.zeros(3)), replace(algorithm.spec, action_space=bounds)
-    assert algorithm.config.regularised(torch.zeros(()), policy, spec, entropy_coef=0).item() == penalty
+    assert algorithm.config.regularised(torch.zeros(()), policy, spec, progress=0).item() == penalty
 
 
 def test_noise_and_learning_rate_anneal_linearly():
@@ -123,3 +123,12 @@ def test_shared_layers_learn_from_the_critics_loss():
 def test_a_constrained_run_whose_episodes_never_end_is_warned(caplog):
     trained(small("ppo-lag", env="tests.tasks:Counter", cost_limit=1, total_steps=64 * 22))
     assert caplog.text.count("No episode has ended") == 1
+
+
+@pytest.mark.parametrize(
+    ("alg", "options", "first", "last"),
+    [("ppo-lag", {}, 0.1, 0), ("ppo-lag", {"entropy_coef": 0}, 0, 0), ("ppo", {}, 0, 0), ("cpo", {}, 0, 0)],
+)
+def test_discrete_actions_under_a_multiplier_get_a_falling_entropy_bonus_unless_one_is_set(alg, options, first, last):
+    config = build(small(alg, env="tests.tasks:DiscreteDrift", **options)).config
+    assert (config.entropy_weight(0), config.entropy_weight(1)) == (first, last)

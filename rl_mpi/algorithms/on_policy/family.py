@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rl_mpi.algorithms.base import Metrics, PolicyGradientAlgorithm
 from rl_mpi.algorithms.stochastic import StochasticConfig, blend_advantages
+from rl_mpi.constraints import AdaptiveConfig
 from rl_mpi.envs.batch import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.collector import Rollout
@@ -33,6 +34,17 @@ class OnPolicyConfig(StochasticConfig):
     num_mini_batches: Count = 16
     """Minibatches in each pass of the critic."""
 
+    discrete_entropy: ClassVar[float] = 0.1
+    """The first entropy bonus under an adaptive multiplier, if the user gives none. It falls to 0."""
+
+    def resolved(self, spec: TaskSpec, ranks: int) -> Self:
+        config = super().resolved(spec, ranks)
+        if not (spec.actions.discrete and isinstance(self, AdaptiveConfig)) or "entropy_coef" in self.model_fields_set:
+            return config
+        # A softmax that saturates while the multiplier is still low cannot answer it later.
+        final = self.final_entropy_coef if "final_entropy_coef" in self.model_fields_set else 0.0
+        return config.model_copy(update={"entropy_coef": self.discrete_entropy, "final_entropy_coef": final})
+
     def require_steps_for(self, option: str) -> None:
         """Every minibatch takes its share from every environment, so each needs a step for each."""
         steps, batches = self.steps_per_epoch // self.num_envs, getattr(self, option)
@@ -52,7 +64,7 @@ class Batch:
     action: Tensor
     log_prob: Tensor
     advantage: Tensor
-    """Of the Lagrangian: what a policy step should raise."""
+    """What the algorithm's `blend` made of `advantages`."""
     advantages: Tensor
     """[row, signal]: of the reward and each learned cost, in the critics' units."""
     target: Tensor
@@ -141,13 +153,40 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
         estimates = self._estimate(ratio=torch.ones(len(action)))
         return Batch(observation, action, behaviour.log_prob(action), *estimates, behaviour)
 
+    def blend(self, advantages: Tensor) -> Tensor:
+        """[row]: the advantage of the Lagrangian, which without a multiplier is the reward's."""
+        scale, standardised = self.return_scale.scale, self.config.standardize_advantages
+        return blend_advantages(advantages, scale, self.multiplier, self.group, standardised=standardised)
+
+    def cost_excess(self) -> np.ndarray:
+        """Each mean episode cost less its target. NaN until an episode has ended."""
+        episodes = self.current_episodes()
+        return (episodes.costs.mean(axis=0) if episodes else np.full(self.spec.num_costs, np.nan)) - self.cost_target
+
+    def excess_due(self) -> np.ndarray:
+        """This epoch's part of `cost_excess`. Long episodes show one excess to several epochs, which must share it."""
+        if not (episodes := self.current_episodes()):
+            return np.zeros(self.spec.num_costs)
+        return self.cost_excess() * min(1, self.config.steps_per_epoch / self.config.num_envs / episodes.lengths.mean())
+
+    def episode_cost_advantages(self, advantages: Tensor) -> Tensor:
+        """[row, cost], centred and scaled so that their surrogate predicts the change in `cost_excess`."""
+        episodes, costs = self.current_episodes(), (advantages * self.return_scale.scale)[:, 1:]
+        centre = torch.from_numpy(self.group.mean(costs.mean(dim=0).numpy(), len(costs))).float()
+        return (costs - centre) * (float(episodes.lengths.mean()) if episodes else 0.0)
+
+    @torch.no_grad()
+    def divergence(self, batch: Batch) -> float:
+        """The mean KL(behaviour || policy) over all ranks."""
+        return float(self.group.mean(batch.behaviour.kl(self.actor(batch.observation)).mean().item(), len(batch)))
+
     @torch.no_grad()
     def review(self, batch: Batch) -> float:
-        """The mean KL(behaviour || policy) over all ranks. Brings V-trace's estimates up to date as well."""
-        policy = self.actor(batch.observation)
+        """Brings V-trace's estimates up to date with the policy, and returns its `divergence`."""
         if self.config.adv_estimation_method == "vtrace":
-            batch.advantage, batch.advantages, batch.target = self._estimate(batch.ratio(policy))
-        return float(self.group.mean(batch.behaviour.kl(policy).mean().item(), len(batch)))
+            ratio = batch.ratio(self.actor(batch.observation))
+            batch.advantage, batch.advantages, batch.target = self._estimate(ratio)
+        return self.divergence(batch)
 
     def fit_critic(self, batch: Batch) -> Metrics:
         config, losses = self.config, []
@@ -188,6 +227,4 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
                 # The surrogate brings the ratio of the step itself.
                 advantages = lookahead_advantage(td_error, correction, ended, discount=self.gamma * self.lam)
         advantages = advantages.flatten(0, 1)
-        scale, standardised = self.return_scale.scale, self.config.standardize_advantages
-        blended = blend_advantages(advantages, scale, self.multiplier, self.group, standardised=standardised)
-        return blended, advantages, (value + correction).flatten(0, 1)
+        return self.blend(advantages), advantages, (value + correction).flatten(0, 1)
