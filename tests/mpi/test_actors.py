@@ -101,8 +101,9 @@ def test_actors_run_ahead_of_a_slow_learner_only_as_far_as_the_queue(group, queu
     channel, waiting, learn_from = algorithm.post.unrolls, [0], algorithm.learn_from
 
     def slowly(unrolls):
-        time.sleep(0.01)
-        channel.poll()
+        for _ in range(10):  # One look need not show all that has been sent.
+            time.sleep(0.002)
+            channel.poll()
         waiting.append(len(channel.inbox) + len(channel._arriving))
         learn_from(unrolls)
 
