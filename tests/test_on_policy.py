@@ -127,7 +127,13 @@ def test_a_constrained_run_whose_episodes_never_end_is_warned(caplog):
 
 @pytest.mark.parametrize(
     ("alg", "options", "first", "last"),
-    [("ppo-lag", {}, 0.1, 0), ("ppo-lag", {"entropy_coef": 0}, 0, 0), ("ppo", {}, 0, 0), ("cpo", {}, 0, 0)],
+    [
+        ("ppo-lag", {}, 0.1, 0),
+        ("appo-pid", {}, 0.1, 0),
+        ("ppo-lag", {"entropy_coef": 0}, 0, 0),
+        ("ppo", {}, 0, 0),
+        ("cpo", {}, 0, 0),
+    ],
 )
 def test_discrete_actions_under_a_multiplier_get_a_falling_entropy_bonus_unless_one_is_set(alg, options, first, last):
     config = build(small(alg, env="tests.tasks:DiscreteDrift", **options)).config

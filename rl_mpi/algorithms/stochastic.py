@@ -1,6 +1,6 @@
 """What the algorithms with a stochastic actor and state-value critics have in common."""
 
-from typing import Any, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rl_mpi.algorithms.base import Metrics
 from rl_mpi.algorithms.config import AlgorithmConfig
-from rl_mpi.constraints import Multiplier
+from rl_mpi.constraints import AdaptiveConfig, Multiplier
 from rl_mpi.envs.batch import TaskSpec
 from rl_mpi.envs.spaces import ActionCodec
 from rl_mpi.errors import UsageError
@@ -30,7 +30,7 @@ class StochasticConfig(AlgorithmConfig):
     standardize_advantages: bool = True
     """Bring advantages to mean 0 and standard deviation 1 over all ranks."""
     entropy_coef: NonNegative | None = 0.0
-    """The weight of the entropy bonus. Left out, an on-policy algorithm with an adaptive multiplier and
+    """The weight of the entropy bonus. Left out, an algorithm with an adaptive multiplier and
     discrete actions takes one that falls to 0."""
     final_entropy_coef: NonNegative | None = None
     """That weight moves linearly to this value by the end of the run. With none, it stays."""
@@ -45,6 +45,16 @@ class StochasticConfig(AlgorithmConfig):
     every sample is clipped to the same action, so nothing else would bring it back."""
 
     cost_options = (*AlgorithmConfig.cost_options, "lam_c")
+    discrete_entropy: ClassVar[float] = 0.1
+    """The first entropy bonus under an adaptive multiplier, if the user gives none. It falls to 0."""
+
+    def resolved(self, spec: TaskSpec, ranks: int) -> Self:
+        config = super().resolved(spec, ranks)
+        if not (spec.actions.discrete and isinstance(self, AdaptiveConfig)) or "entropy_coef" in self.model_fields_set:
+            return config
+        # A softmax that saturates while the multiplier is still low cannot answer it later.
+        final = self.final_entropy_coef if "final_entropy_coef" in self.model_fields_set else 0.0
+        return config.model_copy(update={"entropy_coef": self.discrete_entropy, "final_entropy_coef": final})
 
     def make_actor(self, spec: TaskSpec) -> StochasticActor:
         body = self.actor_network(spec.observation_size, spec.actions.size)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ from torch import Tensor
 
 from rl_mpi.algorithms.base import Metrics, PolicyGradientAlgorithm
 from rl_mpi.algorithms.stochastic import StochasticConfig, blend_advantages
-from rl_mpi.constraints import AdaptiveConfig
 from rl_mpi.envs.batch import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.collector import Rollout
@@ -33,17 +32,6 @@ class OnPolicyConfig(StochasticConfig):
     """Passes of the critic over an epoch's steps."""
     num_mini_batches: Count = 16
     """Minibatches in each pass of the critic."""
-
-    discrete_entropy: ClassVar[float] = 0.1
-    """The first entropy bonus under an adaptive multiplier, if the user gives none. It falls to 0."""
-
-    def resolved(self, spec: TaskSpec, ranks: int) -> Self:
-        config = super().resolved(spec, ranks)
-        if not (spec.actions.discrete and isinstance(self, AdaptiveConfig)) or "entropy_coef" in self.model_fields_set:
-            return config
-        # A softmax that saturates while the multiplier is still low cannot answer it later.
-        final = self.final_entropy_coef if "final_entropy_coef" in self.model_fields_set else 0.0
-        return config.model_copy(update={"entropy_coef": self.discrete_entropy, "final_entropy_coef": final})
 
     def require_steps_for(self, option: str) -> None:
         """Every minibatch takes its share from every environment, so each needs a step for each."""
