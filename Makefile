@@ -10,7 +10,7 @@ export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
 export OMPI_ALLOW_RUN_AS_ROOT := 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 
-.PHONY: install demo test lint test-unit test-mpi format
+.PHONY: install demo test lint test-unit test-mpi test-openmpi format
 
 install: $(VENV)/installed
 
@@ -26,7 +26,7 @@ demo: install
 	timeout 900 mpirun -np 2 python -m rl_mpi.train --alg sac-pid --env SafetyFuel-v0 \
 		--total-steps 3e4 --cost-margin 0.05 --eval-episodes 128
 
-test: lint test-unit test-mpi
+test: lint test-unit test-mpi $(if $(shell command -v mpirun.openmpi),test-openmpi)
 
 lint: install
 	ruff check .
@@ -42,6 +42,14 @@ test-mpi: install
 	timeout 240 mpirun -np 2 python -m mpi4py -m pytest --quiet -x -p no:cacheprovider tests/mpi
 	timeout 240 mpirun -np 3 python -m mpi4py -m pytest --quiet -x -p no:cacheprovider tests/mpi
 	timeout 240 mpirun -np 4 python -m mpi4py -m pytest --quiet -x -p no:cacheprovider tests/mpi/test_actors.py
+
+# Debian's Open MPI, beside the MPICH in the virtual environment.
+test-openmpi: export MPIRUN := mpirun.openmpi
+test-openmpi: export MPI4PY_LIBMPI := libmpi.so.40
+test-openmpi: install
+	timeout 240 $(MPIRUN) -np 3 python -m mpi4py -m pytest --quiet -x -p no:cacheprovider tests/mpi \
+		-k 'mpi_tools or shards or ppo'
+	timeout 240 pytest --quiet --numprocesses 2 tests/test_launch.py -k 'signal or (ppo and (raises or killed))'
 
 format: install
 	ruff format .

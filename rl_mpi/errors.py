@@ -2,10 +2,19 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class UsageError(ValueError):
     """Bad input. The commands print the message alone and exit with status 2."""
+
+
+class Stopped(SystemExit):
+    """Training stopped early, on a signal or at its time limit, and saved a checkpoint. Uncaught, it exits with 75."""
+
+    def __init__(self, message: str, directory: Path) -> None:
+        super().__init__(message)
+        self.code, self.directory = 75, directory
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """The base class of every config, and option types that accept values as people type them."""
 
 import json
+import re
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any, Self
@@ -9,6 +10,8 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
 
 from rl_mpi.errors import UsageError, suggestion
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def flag(name: str) -> str:
@@ -30,6 +33,18 @@ def _whole_number(value: Any) -> Any:
     if number is not None and number.is_finite() and number.adjusted() < 20 and number == int(number):
         return int(number)
     return _number(value)
+
+
+def _seconds(value: Any) -> Any:
+    """Reads `90`, `90s`, `15m`, `1.5h`, `2d`, and a clock's `15:00` and `1:30:00`."""
+    if not isinstance(value, str):
+        return _number(value)
+    if re.fullmatch(r"\d+(:\d\d){1,2}", value):
+        return sum(int(part) * 60**i for i, part in enumerate(reversed(value.split(":"))))
+    try:
+        return float(value[:-1]) * _UNITS[value[-1]] if value[-1:] in _UNITS else float(value)
+    except ValueError:
+        raise ValueError("a time is written 90, 90s, 15m, 1.5h, 2d or 1:30:00") from None
 
 
 def several(value: Any) -> Any:
@@ -54,6 +69,7 @@ NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
 PositiveFraction = Annotated[float, Field(gt=0, le=1), BeforeValidator(_number)]
 ProperFraction = Annotated[float, Field(ge=0, lt=1), BeforeValidator(_number)]
+Seconds = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_seconds)]
 Width = Annotated[int, Field(ge=1, le=8192), BeforeValidator(_whole_number)]
 Widths = Annotated[tuple[Width, ...], BeforeValidator(several)]
 PerCost = Annotated[tuple[NonNegative, ...], Field(min_length=1), BeforeValidator(several)]
@@ -84,6 +100,11 @@ class Options(BaseModel):
             nearest = suggestion(flag(name), map(flag, cls.model_fields))
             raise UsageError(f"Unknown option {flag(name)}.{nearest}")
         raise UsageError(f"{flag(name)} {values[name]}: {reason[0].lower()}{reason[1:]}.")
+
+    @classmethod
+    def take(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Removes and returns those of `values` that are this class's options."""
+        return {name: values.pop(name) for name in cls.model_fields if name in values}
 
     @classmethod
     def help_text(cls, name: str) -> str:

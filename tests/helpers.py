@@ -2,17 +2,25 @@
 
 import csv
 import io
+import os
+import subprocess
+import sys
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import torch
 
+from rl_mpi import fit
 from rl_mpi.algorithms.registry import ALGORITHMS, lookup, parse_config
 from rl_mpi.envs.loading import load_task
 from rl_mpi.experience.collector import Transition
 from rl_mpi.experience.replay import PrioritisedReplay, Replay
 from rl_mpi.mpi_tools import Group
+from rl_mpi.runs.checkpoints import Checkpoints
+from rl_mpi.runs.directory import RunDirectory
 
+ROOT = Path(__file__).parents[1]
 _SMALL = {
     "num_envs": 4,
     "steps_per_epoch": 64,
@@ -63,6 +71,40 @@ def through_file(state):
     file = io.BytesIO()
     torch.save(state, file)
     return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+def whole_state(algorithm):
+    """Collective. `state_dict`, with the archive's pieces."""
+    pieces = algorithm.archive.pieces(since=0) if algorithm.archive else ()
+    tables = {(span.start, span.stop): torch.tensor(table) for span, table in pieces if table is not None}
+    return algorithm.state_dict() | {"pieces": tables}
+
+
+def restore(algorithm, state):
+    """Collective. The inverse of `whole_state`."""
+    algorithm.load_state_dict(state := through_file(state))
+    if algorithm.archive:
+        spans = [range(*span) for span in algorithm.group.broadcast(list(state["pieces"]))]
+        algorithm.archive.restore(spans, lambda span: state["pieces"][span.start, span.stop].numpy())
+
+
+def run(directory, alg="ppo-lag", **options):
+    return fit(**small(alg, **options), run_dir=directory, progress="quiet")
+
+
+def last(directory):
+    return leaves(Checkpoints(RunDirectory(directory)).load("last")["algorithm"])
+
+
+def command(*arguments, ranks=None):
+    """Python with these arguments, under a time-out. MPIRUN names another launcher."""
+    launcher = [os.environ.get("MPIRUN", "mpirun"), "-np", str(ranks)] if ranks else []
+    return ["timeout", "120", *launcher, sys.executable, *map(str, arguments)]
+
+
+def launch(*arguments, ranks=None, cwd=ROOT, **variables):
+    words = command(*arguments, ranks=ranks)
+    return subprocess.run(words, capture_output=True, text=True, cwd=cwd, env=os.environ | variables)
 
 
 def leaves(state, name=""):

@@ -1,9 +1,18 @@
 """Tiny tasks whose answers are known. `--env tests.tasks:NAME` reaches each."""
 
+import ctypes
+import gc
+import os
+import signal
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
+
+from rl_mpi.mpi_tools import world
+from rl_mpi.networks.optimisers import Adam
 
 
 class Drift(gymnasium.Env):
@@ -141,13 +150,37 @@ class SequenceObservations(Throttle):
     observation_space = spaces.Sequence(spaces.Discrete(2))
 
 
-class CrashesOnRankOne(Drift):
-    def step(self, action):
-        from rl_mpi.mpi_tools import world
+class Faulty(Drift):
+    """On one rank, each copy commits `fault` at its 150th step, unless the file `marker` says it has."""
 
-        if world().rank == 1 and self.np_random.random() < 0.001:
-            raise RuntimeError("the simulator crashed")
-        return super().step(action)
+    def __init__(self, fault, marker, rank=1):
+        super().__init__()
+        self.fault, self.marker, self.rank, self.steps = fault, Path(marker), rank, 0
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        self.steps += 1
+        if self.steps != 150 or world().rank != self.rank or self.marker.exists():
+            return observation, reward, terminated, truncated, info
+        self.marker.touch()
+        match self.fault:
+            case "raises":
+                raise RuntimeError("the simulator crashed")
+            case "killed":
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "hangs":
+                ctypes.PyDLL(None).sleep(100)  # Holding the interpreter's lock.
+            case "diverges":
+                next(o for o in gc.get_objects() if type(o) is Adam).flat.values[0] += 1
+            case "observation":
+                observation = observation * np.nan
+            case "reward":
+                reward = np.inf
+            case "cost":
+                info = {"cost": np.nan}
+            case "loss":
+                reward = 1e30
+        return observation, reward, terminated, truncated, info
 
 
 class Team(ParallelEnv):

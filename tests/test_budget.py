@@ -5,7 +5,7 @@ import pytest
 
 from rl_mpi import UsageError, fit, load_policy
 from rl_mpi.algorithms.registry import ALGORITHMS
-from tests.helpers import build, leaves, small, through_file, trained
+from tests.helpers import build, leaves, restore, small, trained, whole_state
 
 COUNTER = {"env": "tests.tasks:Counter", "env_kwargs": {"cost": 1}, "max_ep_len": 4, "cost_limit": 2}
 ONE_OF_EACH = {entry.algorithm: alg for alg, entry in ALGORITHMS.items() if not entry.config.multi_agent}.values()
@@ -41,9 +41,9 @@ def test_early_termination_ends_the_episode_at_the_step_that_overspends():
 def test_both_work_with_any_algorithm_and_resume_exactly(alg):
     options = small(alg, saute=True, early_termination=True, env_kwargs={"costs": 2})
     unbroken, restored = trained(options, epochs=2), build(options)
-    restored.load_state_dict(through_file(unbroken.state_dict()))
+    restore(restored, whole_state(unbroken))
     unbroken.train_epoch(), restored.train_epoch()
-    assert leaves(restored.state_dict()) == leaves(unbroken.state_dict())
+    assert leaves(whole_state(restored)) == leaves(whole_state(unbroken))
 
 
 def test_both_carry_over_to_evaluation_and_the_loaded_policy(tmp_path):

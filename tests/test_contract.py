@@ -8,7 +8,7 @@ from gymnasium import spaces
 from rl_mpi import UsageError, fit, load_policy
 from rl_mpi.algorithms.registry import ALGORITHMS
 from rl_mpi.runs.progress import as_row
-from tests.helpers import build, leaves, progress, small, through_file, trained, weights
+from tests.helpers import build, leaves, progress, restore, small, trained, weights, whole_state
 
 every_algorithm = pytest.mark.parametrize("alg", ALGORITHMS)
 CONSTRAINED = [alg for alg, entry in ALGORITHMS.items() if "cost_penalty" not in entry.config.model_fields]
@@ -25,10 +25,10 @@ def test_a_seed_repeats_bit_for_bit_and_another_does_not(alg):
 @every_algorithm
 def test_saved_state_continues_exactly(alg):
     unbroken, restored = trained(small(alg), epochs=2), build(small(alg))
-    restored.load_state_dict(through_file(unbroken.state_dict()))
+    restore(restored, whole_state(unbroken))
     for _ in range(2):
         unbroken.train_epoch(), restored.train_epoch()
-    assert leaves(restored.state_dict()) == leaves(unbroken.state_dict())
+    assert leaves(whole_state(restored)) == leaves(whole_state(unbroken))
 
 
 @every_algorithm

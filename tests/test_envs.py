@@ -66,7 +66,9 @@ def test_cost_is_read_from_info_or_from_the_third_of_six_values():
 
 @pytest.mark.parametrize("fault", ["observation", "reward", "cost"])
 def test_a_nan_is_named(fault):
-    with pytest.raises(FloatingPointError, match=f"{fault} at step 3"):
+    with pytest.raises(
+        FloatingPointError, match=f"{fault} came from environment 0 of tests.tasks:Counter, 3 steps into"
+    ):
         collect("Counter", 5, fault=fault, fault_at=3)
 
 

@@ -1,21 +1,20 @@
 """Whole jobs, started as a user starts them."""
 
+import json
 import os
+import re
+import shlex
+import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from rl_mpi import fit
-from tests.helpers import flags, small
-
-
-def launch(*arguments, ranks=None, **variables):
-    launcher = ["mpirun", "-np", str(ranks)] if ranks else []
-    command = ["timeout", "120", *launcher, sys.executable, *map(str, arguments)]
-    root = Path(__file__).parents[1]
-    return subprocess.run(command, capture_output=True, text=True, cwd=root, env=os.environ | variables)
+from experiments.kills import family_of
+from rl_mpi import Run, fit
+from tests.helpers import ROOT, command, flags, launch, progress, small
 
 
 def test_bad_input_gets_one_message_from_one_rank(tmp_path):
@@ -25,12 +24,80 @@ def test_bad_input_gets_one_message_from_one_rank(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("alg", "ranks"), [("ppo", 2), ("impala", 3)])
-def test_an_exception_on_one_rank_ends_the_job(alg, ranks, tmp_path):
-    options = small(alg, env="tests.tasks:CrashesOnRankOne", total_steps=1e9, run_dir=tmp_path)
-    job = launch("-m", "rl_mpi.train", *flags(options), ranks=ranks)
-    assert job.returncode not in (0, 124)
-    assert job.stderr.count("RuntimeError: the simulator crashed") == job.stderr.count(f"Rank 1 of {ranks} failed") == 1
+@pytest.mark.parametrize(
+    ("alg", "ranks", "fault", "message"),
+    [
+        (
+            "ppo",
+            2,
+            "raises",
+            r"Rank 1 of 2 failed.*simulator crashed\nIt happened in environment 2 of tests.tasks:Faulty",
+        ),
+        ("impala", 3, "raises", r"Rank 1 of 3 failed.*simulator crashed\nIt happened in environment 0 "),
+        ("ppo", 2, "observation", r"Rank 1 of 2 failed.*infinite observation came from environment 2 of tests"),
+        ("td3", 2, "loss", r"Rank \d of 2 failed.*loss is .*td3 on tests.tasks:Faulty"),
+        ("ppo", 2, "diverges", r"Rank 1 differs from rank 0 in .*ppo on tests.tasks:Faulty"),
+        ("ppo", 2, "hangs", r"Rank 1 of 2 failed: environment 2 of tests.tasks:Faulty has not answered.*in step"),
+        ("ppo", 2, "killed", r"rank 1 is process (\d+).*(PID \1 |rank 1 with PID)"),
+    ],
+)
+def test_a_fault_on_one_rank_ends_the_job_and_leaves_a_good_checkpoint(alg, ranks, fault, message, tmp_path):
+    kwargs = json.dumps({"fault": fault, "marker": str(tmp_path / "marker")})
+    options = small(alg, env="tests.tasks:Faulty", env_kwargs=kwargs, total_steps=64 * 20, save_freq=1)
+    timeout = ["--env-timeout", 2] * (fault == "hangs")
+    job = launch("-m", "rl_mpi.train", *flags(options), "--run-dir", tmp_path / "run", *timeout, ranks=ranks)
+    assert job.returncode not in (0, 75, 124)
+    assert re.search(message, job.stdout + job.stderr, re.DOTALL), job.stdout + job.stderr
+    assert job.stderr.count(" failed: ") == (fault != "killed")
+    if fault != "loss":  # There the replay keeps the reward that no critic can fit.
+        Run(tmp_path / "run").resume(progress="quiet")
+        assert len(progress(tmp_path / "run")) == 20
+    assert Run(tmp_path / "run").evaluate(episodes=1)["epoch"] >= 4
+
+
+def test_a_full_disk_ends_the_job(tmp_path):
+    fit(**small("ppo"), run_dir=tmp_path, progress="quiet")
+    (tmp_path / "checkpoints/state_6.pt.partial").symlink_to("/dev/full")
+    job = launch("-m", "rl_mpi.train", "--resume", tmp_path, "--epochs", 6, ranks=2)
+    assert job.returncode == 1
+    assert re.search(r"Rank 0 of 2 failed.*No space left.*state_6.pt.*continue from epoch 4", job.stderr, re.DOTALL)
+    Run(tmp_path).resume(progress="quiet")
+    assert len(progress(tmp_path)) == 6
+
+
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
+def test_a_signal_to_the_launcher_saves_the_run_and_says_how_to_go_on(number, tmp_path):
+    if number != signal.SIGUSR1 and "MPIRUN" in os.environ:
+        pytest.skip("Open MPI's launcher kills the ranks a second after these signals")
+    directory = tmp_path / "é run"
+    options = small("ppo", total_steps=1e9, save_freq=0, run_dir=directory)
+    words = command("-m", "rl_mpi.train", *flags(options), ranks=2)
+    with subprocess.Popen(words, cwd=ROOT, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as job:
+        assert any(line.startswith("epoch 2/") for line in job.stdout)
+        os.kill(family_of(job.pid)[1], number)
+        _, errors = job.communicate()
+    assert (job.returncode, errors.count(f"Stopped on {number.name}")) == (75, 1)
+    assert shlex.join(["mpirun", "-np", "2", "python", "-m", "rl_mpi.train", "--resume", str(directory)]) in errors
+    assert Run(directory).evaluate(episodes=1)["epoch"] == len(progress(directory))
+
+
+@pytest.mark.skipif(
+    not shutil.which("mpirun.openmpi") or not (Path(sys.prefix) / "bin/mpirun").exists(), reason="needs both MPIs"
+)
+@pytest.mark.parametrize(
+    ("launcher", "library", "message"),
+    [
+        ("mpirun.openmpi", f"{sys.prefix}/lib/libmpi.so.12", "launcher is Open MPI's"),
+        ("mpirun", "libmpi.so.40", "would train alone"),
+    ],
+)
+def test_a_launcher_and_a_library_of_two_real_mpis_are_refused(launcher, library, message, tmp_path, monkeypatch):
+    monkeypatch.setenv("MPIRUN", launcher)
+    job = launch("-m", "rl_mpi.train", *flags(small("ppo", run_dir=tmp_path / "run")), ranks=2, MPI4PY_LIBMPI=library)
+    assert job.returncode == 2
+    assert message in job.stderr
+    assert "MPI4PY_LIBMPI" in job.stderr
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_launcher_of_another_mpi_is_refused(tmp_path):

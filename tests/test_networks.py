@@ -37,11 +37,12 @@ def test_optimisers_and_clipping_agree_with_torchs(name):
     torch.testing.assert_close(weights(ours), weights(theirs))
 
 
-def test_a_nan_gradient_is_refused_before_it_reaches_the_weights():
+@pytest.mark.parametrize("loss", [lambda y: y + torch.inf, lambda y: (0 * y).sqrt()], ids=["loss", "gradient"])
+def test_what_is_not_finite_is_refused_before_it_reaches_the_weights(loss):
     network = torch.nn.Linear(1, 1)
     optimiser = make_optimiser(network.parameters(), OptimiserConfig(), Group())
-    with pytest.raises(FloatingPointError, match="NaN or infinite"):
-        optimiser.minimise(network(torch.tensor([torch.nan])).sum(), count=1, lr=0.1)
+    with pytest.raises(FloatingPointError, match=r"loss is (inf|NaN)"):
+        optimiser.minimise(loss(network(torch.ones(1)).sum()), count=1, lr=0.1)
     assert weights(network).isfinite().all()
 
 

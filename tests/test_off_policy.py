@@ -6,7 +6,7 @@ from torch import distributions as reference
 
 from rl_mpi import UsageError, fit
 from rl_mpi.ops.distributions import Gaussian, gumbel, gumbel_softmax, squashed_sample
-from tests.helpers import build, leaves, progress, small, through_file, trained, weights
+from tests.helpers import build, leaves, progress, restore, small, trained, weights, whole_state
 
 
 def test_the_squashed_density_agrees_with_torchs():
@@ -19,7 +19,7 @@ def test_the_squashed_density_agrees_with_torchs():
 
 def test_gumbel_softmax_is_one_hot_forwards_and_soft_backwards():
     logits, noise, values = torch.randn(4, 3, requires_grad=True), torch.randn(4, 3), torch.randn(3)
-    action, soft = gumbel_softmax(logits, noise, temperature=0.5), (2 * (logits + gumbel(noise))).softmax(-1)
+    action, soft = gumbel_softmax(logits, noise, (), temperature=0.5), (2 * (logits + gumbel(noise))).softmax(-1)
     assert torch.equal(action, torch.eye(3)[soft.argmax(-1)])
     torch.testing.assert_close(*(torch.autograd.grad((a @ values).sum(), logits)[0] for a in (action, soft)))
 
@@ -99,11 +99,11 @@ def test_huber_is_the_square_up_to_delta_and_linear_beyond():
 def test_ou_noise_restarts_with_the_episode_and_survives_a_checkpoint():
     options = small("ddpg", noise="ou", n_step=3, max_ep_len=6, env_kwargs={"shortest": 9})
     algorithm, restored = trained(options, epochs=2), build(options)
-    restored.load_state_dict(through_file(algorithm.state_dict()))
+    restore(restored, whole_state(algorithm))
     assert restored.noise.state.all()
     algorithm.train_epoch(), restored.train_epoch()
     assert not algorithm.noise.state.any()  # 48 steps are 8 whole episodes.
-    assert leaves(restored.state_dict()) == leaves(algorithm.state_dict())
+    assert leaves(whole_state(restored)) == leaves(whole_state(algorithm))
 
 
 @pytest.mark.parametrize(

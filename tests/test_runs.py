@@ -4,21 +4,12 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rl_mpi import Run, UsageError, fit, load_policy
+from rl_mpi import Run, UsageError, load_policy
 from rl_mpi.envs.loading import load_task
 from rl_mpi.experience.episodes import Episodes
 from rl_mpi.runs.best import BestPolicy
-from rl_mpi.runs.directory import RunDirectory
-from tests.helpers import leaves, progress, small
+from tests.helpers import last, progress, run
 from tests.tasks import Drift
-
-
-def run(directory, alg="ppo-lag", **options):
-    return fit(**small(alg, **options), run_dir=directory, progress="quiet")
-
-
-def last(directory):
-    return leaves(RunDirectory(directory).load("last")["algorithm"])
 
 
 def test_the_config_records_options_apart_from_provenance(tmp_path):

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.constraints import LimitConfig, MultiplierConfig, require_limit
 from rl_mpi.envs.batch import Task, TaskSpec
+from rl_mpi.experience.archive import Archive
 from rl_mpi.experience.collector import LONGEST_REPLAY, Collector
 from rl_mpi.experience.episodes import Episodes, History, Tally
 from rl_mpi.mpi_tools import Group, check_replicas, require_memory
@@ -37,6 +38,10 @@ class PolicyGradientAlgorithm(ABC):
 
     config: AlgorithmConfig
     actor: Actor
+    critic: nn.Module
+    archive: Archive | None = None
+    """Experience that is too large for `state_dict`, and is saved beside it in pieces."""
+    is_learner = True
 
     def __init__(self, config: AlgorithmConfig, task: Task, group: Group) -> None:
         self.config = config = config.resolved(task.spec, group.size)
@@ -97,6 +102,11 @@ class PolicyGradientAlgorithm(ABC):
         return self.spec.num_costs if self.multiplier or self.cost_target is not None else 0
 
     @property
+    def critic_layout(self) -> tuple[int, ...]:
+        """The members of `critic`, as [twin, signal, agent]."""
+        return 1, 1 + self.num_learned_costs, 1
+
+    @property
     def warming_up(self) -> bool:
         """Whether the latest episodes came from something other than the policy, and so say nothing of it."""
         return False
@@ -109,6 +119,10 @@ class PolicyGradientAlgorithm(ABC):
     @property
     def lr_scale(self) -> float:
         return 1 - self.config.lr_decay * self.progress
+
+    def is_due(self, frequency: int) -> bool:
+        """Whether the epoch that has just ended is one of every so many. With 0, none is."""
+        return frequency > 0 and self.epoch % frequency == 0
 
     def per_signal(self, for_reward: float, for_cost: float) -> Tensor:
         return torch.tensor([for_reward] * self.spec.num_rewards + [for_cost] * self.num_learned_costs)
@@ -130,17 +144,30 @@ class PolicyGradientAlgorithm(ABC):
     def train_epoch(self) -> Metrics:
         metrics = self.learn()
         self.epoch += 1
-        if self.config.check_freq and self.epoch % self.config.check_freq == 0:
+        if self.is_due(self.config.check_freq):
             self.check_replicas()
         return {"Epoch": self.epoch, **self._experience_metrics(), **metrics}
 
     def check_replicas(self) -> None:
         check_replicas(self._replicated_state(), self.group)
 
+    def require_sound(self) -> None:
+        """Raises rather than let a checkpoint of a broken state replace a good one."""
+        if self.config.check_freq:
+            self.check_replicas()
+        for name, network in {"actor": self.actor, "critic": self.critic}.items():
+            if not all(parameter.isfinite().all() for parameter in network.parameters()):
+                raise FloatingPointError(f"The {name}'s weights are NaN or infinite. Try a lower learning rate.")
+
     def state_dict(self) -> State:
-        """Everything needed to go on exactly, on any number of ranks. Whole only on the root."""
+        """With the `archive`, everything needed to go on exactly, on any number of ranks. Whole only on the root."""
         envs = {index: state for own in self.group.gather(self.env_states()) for index, state in own.items()}
-        return {"epoch": self.epoch, "replicated": self._replicated_state(), "envs": envs}
+        return {
+            "epoch": self.epoch,
+            "replicated": self._replicated_state(),
+            "envs": envs,
+            "critics": self.critic_layout,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Only the root's `state` is read."""

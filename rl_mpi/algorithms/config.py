@@ -3,15 +3,16 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from rl_mpi.constraints import require_limit, require_one_per_cost
 from rl_mpi.envs.batch import Task, TaskSpec
 from rl_mpi.envs.budget import Budget
 from rl_mpi.errors import UsageError
-from rl_mpi.networks.mlp import MLP, Activation, Initialisation
+from rl_mpi.networks.config import NetworkConfig
 from rl_mpi.networks.optimisers import OptimiserConfig
-from rl_mpi.options import Count, Fraction, JsonObject, Natural, Options, PerCost, Positive, Real, Widths
+from rl_mpi.options import Count, Fraction, JsonObject, Natural, Options, PerCost, Positive, Real
 
 MOST_ENVS = 65_536
 
@@ -37,6 +38,9 @@ class RunConfig(Options):
     """With either of those, the reward that is learned from in a step after which the limit is passed."""
     seed: Natural = 0
     """Seeds weights, episodes, noise and minibatches."""
+    init_from: Path | None = None
+    """Start from the networks and normalisers of this run's last checkpoint. Its algorithm may be another of
+    the same family."""
     total_steps: Count = 1_000_000
     """Environment steps over all ranks, rounded up to whole epochs."""
     epochs: Count | None = None
@@ -50,39 +54,11 @@ class RunConfig(Options):
     keep_freq: Natural = 0
     """Also keep the policy of every Nth epoch for good. 0 is off."""
     check_freq: Natural = 25
-    """Epochs between checks that all ranks hold the same state. 0 is off."""
+    """Epochs between checks that all ranks hold the same state, which each checkpoint also makes. 0 is off."""
     eval_episodes: Natural = 32
     """Episodes evaluated when training ends, and at each --eval-freq. 0 skips it."""
     eval_freq: Natural = 0
     """Epochs between evaluations during training, which then choose the best policy. 0 is off."""
-
-
-class NetworkConfig(Options):
-    hidden_sizes: Widths = (64, 64)
-    """Widths of the actor's hidden layers, and of the critic's unless it is given its own."""
-    activation: Activation = "tanh"
-    """The actor's activation, and the critic's unless it is given its own."""
-    weight_init: Initialisation = "orthogonal"
-    """How the actor's weights are first drawn, and the critic's unless it is given its own."""
-    critic_hidden_sizes: Widths | None = None
-    """Widths of the critic's hidden layers."""
-    critic_activation: Activation | None = None
-    """The critic's activation."""
-    critic_weight_init: Initialisation | None = None
-    """How the critic's weights are first drawn."""
-    standardize_obs: bool = True
-    """Standardise observations by their running mean and standard deviation."""
-
-    def actor_network(self, inputs: int, outputs: int, members: int | None = None) -> MLP:
-        # A small last layer starts the policy in the middle of the action space, whatever the observation.
-        sizes = (inputs, *self.hidden_sizes, outputs)
-        return MLP(sizes, self.activation, self.weight_init, output_gain=0.01, members=members)
-
-    def critic_network(self, inputs: int, members: int, hidden: tuple[int, ...] | None = None) -> MLP:
-        choices = (hidden, self.critic_hidden_sizes, self.hidden_sizes)
-        sizes = (inputs, *next(choice for choice in choices if choice is not None), 1)
-        activation = self.critic_activation or self.activation
-        return MLP(sizes, activation, self.critic_weight_init or self.weight_init, members=members)
 
 
 class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):

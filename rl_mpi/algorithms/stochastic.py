@@ -1,6 +1,6 @@
 """What the algorithms with a stochastic actor and state-value critics have in common."""
 
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -10,7 +10,6 @@ from rl_mpi.algorithms.base import Metrics
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.constraints import AdaptiveConfig, Multiplier
 from rl_mpi.envs.batch import TaskSpec
-from rl_mpi.envs.spaces import ActionCodec
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group, pooled_moments
 from rl_mpi.networks.actors import CategoricalActor, GaussianActor, StochasticActor
@@ -57,10 +56,10 @@ class StochasticConfig(AlgorithmConfig):
         return config.model_copy(update={"entropy_coef": self.discrete_entropy, "final_entropy_coef": final})
 
     def make_actor(self, spec: TaskSpec) -> StochasticActor:
-        body = self.actor_network(spec.observation_size, spec.actions.size)
+        body = self.actor_network(spec.observation_size, spec.actions.size, images=spec.images)
         if spec.actions.discrete:
             self.refuse_changed("init_std", "final_std", "min_std", "bound_penalty", because="with discrete actions")
-            return CategoricalActor(spec.observation_size, body)
+            return CategoricalActor(spec, body)
         learned = self.final_std is None
         if not learned:
             self.refuse_changed(
@@ -71,7 +70,7 @@ class StochasticConfig(AlgorithmConfig):
             )
         elif self.init_std < self.min_std:
             raise UsageError(f"--init-std {self.init_std} is below --min-std {self.min_std}; lower that too.")
-        return GaussianActor(spec.observation_size, body, spec.actions.size, std=self.init_std, learned=learned)
+        return GaussianActor(spec, body, std=self.init_std, learned=learned)
 
     def entropy_weight(self, progress: float) -> float:
         first = self.entropy_coef or 0.0
@@ -82,7 +81,7 @@ class StochasticConfig(AlgorithmConfig):
         if weight := self.entropy_weight(progress):
             loss = loss - weight * policy.entropy().mean()
         if self.bound_penalty and isinstance(policy, Gaussian):
-            low, high = (torch.tensor(bound, dtype=torch.float32) for bound in cast(ActionCodec, spec.actions).reach)
+            low, high = (torch.tensor(bound, dtype=torch.float32) for bound in spec.solo_actions.reach)
             loss = loss + self.bound_penalty * overshoot(policy.mean, low, high).mean()
         return loss
 

@@ -1,26 +1,30 @@
 """How every command ends: one message from one rank, and the same exit status on all of them."""
 
+import faulthandler
 import sys
 import traceback
 from collections.abc import Callable, Sequence
 
-from rl_mpi.errors import UsageError
+from rl_mpi.errors import Stopped, UsageError
 from rl_mpi.mpi_tools import Group, abort_on_error
 
 Command = Callable[[Sequence[str], Group], int]
 
 
 def run_command(command: Command, arguments: Sequence[str] | None = None) -> int:
+    faulthandler.enable(sys.__stderr__ or sys.stderr)  # A simulator that crashes the process leaves a traceback.
     group = Group()  # If the job cannot be joined, each process speaks for itself.
     try:
         with abort_on_error() as group:
             return command(sys.argv[1:] if arguments is None else arguments, group)
     except UsageError as error:
         status, message = 2, f"error: {error}\n"
+    except Stopped as stop:
+        status, message = 75, f"{stop}\n"
     except KeyboardInterrupt:
         status, message = 130, "Interrupted.\n"
     except Exception:
-        status, message = 1, traceback.format_exc()
+        status, message = 1, f"{group.member} failed: {traceback.format_exc()}"
     if group.is_root:
         print(message, end="", file=sys.stderr, flush=True)
     group.sum(0)  # Open MPI ends the job when the first rank exits with a failure, so wait for the message.

@@ -37,11 +37,6 @@ def _value(words: list[str]) -> Any:
     return None if words[0] in UNSET else words[0]
 
 
-def take(flags: dict[str, Any], config: type[Options]) -> dict[str, Any]:
-    """Removes and returns the flags that `config` has."""
-    return {name: flags.pop(name) for name in config.model_fields if name in flags}
-
-
 def refuse_words(words: Sequence[str]) -> None:
     if words:
         raise UsageError(f"Unexpected argument {words[0]}; options are written --name value. See --help.")

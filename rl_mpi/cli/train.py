@@ -7,12 +7,12 @@ from typing import Any
 from rl_mpi.algorithms.config import RunConfig
 from rl_mpi.algorithms.registry import ALGORITHMS, lookup
 from rl_mpi.cli.config_file import read_config_file
-from rl_mpi.cli.flags import help_page, read_flags, refuse_words, take
+from rl_mpi.cli.flags import help_page, read_flags, refuse_words
 from rl_mpi.errors import UsageError, suggestion
 from rl_mpi.mpi_tools import Group
-from rl_mpi.options import Options, flag
-from rl_mpi.runs import training
-from rl_mpi.runs.display import Progress
+from rl_mpi.options import flag
+from rl_mpi.runs import launch
+from rl_mpi.runs.job import JobOptions
 
 USAGE = f"""
 usage: [mpirun -np N] python -m rl_mpi.train --alg ALG --env ENV [options]
@@ -23,15 +23,13 @@ Algorithms: {", ".join(ALGORITHMS)}.
 """
 
 
-class TrainCommand(Options):
+class TrainCommand(JobOptions):
     run_dir: Path | None = None
     """A new or empty directory for the run. Unset, runs/<env>/<alg>/<timestamp>/seed_<n>."""
     config: Path | None = None
     """A YAML file of options, or a run's config.json. Flags win over it."""
     resume: Path | None = None
     """Continue this run from its last checkpoint, on any number of ranks up to its --num-envs."""
-    progress: Progress = "auto"
-    """How progress is shown; auto is a bar on a terminal, and lines anywhere else."""
 
 
 def train(arguments: Sequence[str], group: Group) -> int:
@@ -41,19 +39,19 @@ def train(arguments: Sequence[str], group: Group) -> int:
             print(help_page(USAGE, [TrainCommand, lookup(flags["alg"]).config if "alg" in flags else RunConfig]))
         return 0
     refuse_words(words)
-    own = take(flags, TrainCommand)
+    own = TrainCommand.take(flags)
     command = TrainCommand.parse(own)
     if command.resume:
         if command.run_dir or command.config:
             raise UsageError("--resume continues a run in its own directory; leave out --run-dir and --config.")
-        training.resume(command.resume, flags, group, progress=command.progress)
+        launch.resume(command.resume, flags, command, group)
         return 0
     if path := command.config:
         from_file = group.on_root(lambda: read_config_file(path))
-        own = {name: from_file.pop(name) for name in ("run_dir", "progress") if name in from_file} | own
-        command, flags = TrainCommand.parse(own), training.overridden(from_file, flags)
+        own = {name: from_file.pop(name) for name in ("run_dir", *JobOptions.model_fields) if name in from_file} | own
+        command, flags = TrainCommand.parse(own), launch.overridden(from_file, flags)
     _refuse_mistyped(flags)
-    training.start(flags, group, run_dir=command.run_dir, progress=command.progress)
+    launch.start(flags, command, group, run_dir=command.run_dir)
     return 0
 
 

@@ -10,8 +10,10 @@ import numpy as np
 from gymnasium import spaces
 
 from rl_mpi.envs.budget import Budget
+from rl_mpi.envs.images import Image, find_images
 from rl_mpi.envs.spaces import ActionCodec, describe, rebuild
 from rl_mpi.envs.team import TeamCodec, TeamLayout
+from rl_mpi.envs.watchdog import ANY, pulse, which
 from rl_mpi.errors import UsageError
 from rl_mpi.state import State
 
@@ -32,6 +34,13 @@ class Step(NamedTuple):
 class Simulators(ABC):
     """Copies of one environment, addressed by row. None resets by itself."""
 
+    first_index = 0
+    """The global index of row 0."""
+
+    def turn_of(self, row: int) -> None:
+        """Says which copy is at work, so that a crash or a hang can name it."""
+        pulse.at(self.first_index + row)
+
     @abstractmethod
     def reset(self, row: int, seed: int) -> np.ndarray:
         """Starts an episode in one copy, and returns its flat observation."""
@@ -45,7 +54,10 @@ class Simulators(ABC):
 
 
 def separate_copies(make: Callable[[], Any], count: int) -> list[Any]:
-    envs = [make() for _ in range(count)]
+    envs = []
+    for _ in range(count):
+        with pulse:
+            envs.append(make())
     if len({id(env.unwrapped) for env in envs}) < count:
         raise UsageError("The environment factory returned the same object twice; it must build a new one.")
     return envs
@@ -70,13 +82,21 @@ class TaskSpec:
         own = self.team.size if self.multi_agent else spaces.flatdim(self.observation_space)
         return own + (self.num_costs if self.budget and self.budget.observed else 0)
 
+    @cached_property
+    def images(self) -> tuple[Image, ...]:
+        return () if self.multi_agent else tuple(find_images(self.observation_space))
+
     @property
     def num_rewards(self) -> int:
         return len(self.team.agents) if self.multi_agent else 1
 
     @cached_property
     def actions(self) -> ActionCodec | TeamCodec:
-        return self.team_actions if self.multi_agent else ActionCodec(self.action_space)
+        return self.team_actions if self.multi_agent else self.solo_actions
+
+    @cached_property
+    def solo_actions(self) -> ActionCodec:
+        return ActionCodec(self.action_space)
 
     @cached_property
     def team(self) -> TeamLayout:
@@ -121,7 +141,7 @@ class EnvBatch:
     It keeps each row's running episode totals, and refuses numbers that are not finite.
     """
 
-    def __init__(self, task: Task, size: int) -> None:
+    def __init__(self, task: Task, size: int, first_index: int = 0) -> None:
         self.task = task
         self.rows = np.arange(size)
         self.observation = np.zeros((size, task.spec.observation_size), dtype=np.float32)
@@ -130,11 +150,18 @@ class EnvBatch:
         self.costs = np.zeros((size, task.spec.num_costs))
         self.lengths = np.zeros(size, dtype=np.int64)
         self._simulators = task.simulators(size)
+        self._simulators.first_index = first_index
 
     def reset(self, row: int, seed: int) -> None:
         self.seeds[row] = seed
         self.returns[row] = self.costs[row] = self.lengths[row] = 0
-        observation, budget = self._simulators.reset(row, seed), self.task.spec.budget
+        try:
+            with pulse:
+                self._simulators.turn_of(row)
+                observation, budget = self._simulators.reset(row, seed), self.task.spec.budget
+        except Exception as error:
+            error.add_note(f"It happened in {self._place(row)}.")
+            raise
         self.observation[row] = budget.extend(observation, self.costs[row]) if budget else observation
         self._require_finite("observation", self.observation[row : row + 1], self.rows[row : row + 1])
 
@@ -142,7 +169,16 @@ class EnvBatch:
         """Steps `rows`, or all of them."""
         index: Any = slice(None) if rows is None else rows  # A slice is several times faster to index with.
         rows, spec = self.rows[index], self.task.spec
-        step = self._simulators.step(rows, spec.actions.decode(actions))
+        try:
+            with pulse:
+                step = self._simulators.step(rows, spec.actions.decode(actions))
+        except Exception as error:
+            busy = pulse.cells[1]
+            place = (
+                f"{which(ANY)} of {self.task.name}" if busy == ANY else self._place(busy - self._simulators.first_index)
+            )
+            error.add_note(f"It happened in {place}.")
+            raise
         observation, reward, terminated = step.observation.astype(np.float32), step.reward, step.terminated
         self.returns[index] += step.reward
         self.costs[index] += step.cost
@@ -160,13 +196,15 @@ class EnvBatch:
         return Step(observation, reward, step.cost, terminated, truncated)
 
     def close(self) -> None:
-        self._simulators.close()
+        with pulse:
+            self._simulators.close()
+
+    def _place(self, row: int) -> str:
+        name = f"{which(self._simulators.first_index + row)} of {self.task.name}"
+        return f"{name}, {self.lengths[row]} steps into the episode with seed {self.seeds[row]}"
 
     def _require_finite(self, what: str, values: np.ndarray, rows: np.ndarray) -> None:
         finite = np.isfinite(values)
         if not finite.all():
             row = rows[finite.all(axis=1).argmin()]
-            raise FloatingPointError(
-                f"{self.task.name} gave a NaN or infinite {what} at step {self.lengths[row]} of the episode "
-                f"with seed {self.seeds[row]}."
-            )
+            raise FloatingPointError(f"A NaN or infinite {what} came from {self._place(row)}.")

@@ -1,12 +1,12 @@
 """Reading the costs that an environment reports."""
 
 import logging
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from rl_mpi.envs.watchdog import pulse
 from rl_mpi.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -15,9 +15,11 @@ PROBE_STEPS = 100
 """How many random steps a task gets to show whether it reports a cost."""
 
 
-def count_costs(name: str, reports: Iterable[Any]) -> int:
+def count_costs(name: str, reports: Iterator[Any]) -> int:
     """From what a task's steps report as their cost, where None is no report."""
-    for cost in islice(reports, PROBE_STEPS):
+    for _ in range(PROBE_STEPS):
+        with pulse:
+            cost = next(reports)
         if cost is not None:
             if np.asarray(cost).dtype.kind not in "biuf" or np.ndim(cost) > 1:
                 raise UsageError(f"{name} reports the cost {cost!r}; it must be a number or a vector.")

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from rl_mpi.envs.batch import Simulators, Step, Task, TaskSpec, separate_copies
 from rl_mpi.envs.costs import CostCheck, as_limit, count_costs
+from rl_mpi.envs.global_random import OwnRandomness, global_states
 from rl_mpi.envs.spaces import ActionCodec, describe
 from rl_mpi.errors import UsageError
 
@@ -18,6 +19,7 @@ def gymnasium_task(name: str, probe: gymnasium.Env, make: Callable[[], gymnasium
     """The task whose copies come from `make`. `probe` is one of them, and is used up."""
     describe(probe.observation_space)
     limit = probe.get_wrapper_attr("cost_limit") if probe.has_wrapper_attr("cost_limit") else None
+    before = global_states()
     spec = TaskSpec(
         probe.observation_space,
         probe.action_space,
@@ -26,7 +28,8 @@ def gymnasium_task(name: str, probe: gymnasium.Env, make: Callable[[], gymnasium
         max_ep_len=max_ep_len,
     )
     probe.close()
-    return Task(name, spec, partial(GymnasiumSimulators, make, spec))
+    seeded = make if global_states() == before else lambda: OwnRandomness(make())
+    return Task(name, spec, partial(GymnasiumSimulators, seeded, spec))
 
 
 class GymnasiumSimulators(Simulators):
@@ -35,7 +38,7 @@ class GymnasiumSimulators(Simulators):
         self._num_costs, self._size = spec.num_costs, spec.observation_size
         space = spec.observation_space
         self._flatten: Any = np.ravel if isinstance(space, spaces.Box) else partial(spaces.flatten, space)
-        self._discrete = spec.actions.discrete
+        self._plain = isinstance(spec.action_space, spaces.Discrete)
         self._check = CostCheck(spec.num_costs)
 
     def reset(self, row: int, seed: int) -> np.ndarray:
@@ -50,7 +53,10 @@ class GymnasiumSimulators(Simulators):
             np.empty(n, dtype=bool),
             np.empty(n, dtype=bool),
         )
-        for i, (row, action) in enumerate(zip(rows, actions.tolist() if self._discrete else actions, strict=True)):
+        for i, (row, action) in enumerate(
+            zip(rows.tolist(), actions.tolist() if self._plain else actions, strict=True)
+        ):
+            self.turn_of(row)
             observation, reward, cost, terminated, truncated = _unpack(self._envs[row].step(action))
             step.observation[i] = self._flatten(observation)
             step.reward[i], step.terminated[i], step.truncated[i] = reward, terminated, truncated
@@ -70,9 +76,13 @@ def _unpack(result: tuple[Any, ...]) -> tuple[Any, ...]:
         return observation, reward, info.get("cost"), terminated, truncated
     if len(result) == 6:
         return result[:5]
+    if len(result) == 4:
+        observation, reward, done, info = result
+        truncated = bool(info.get("TimeLimit.truncated"))
+        return observation, reward, info.get("cost"), done and not truncated, truncated
     raise UsageError(
         f"step() returned {len(result)} values. It must return (observation, reward, terminated, truncated, "
-        "info), or six values with the cost third."
+        "info), six values with the cost third, or gym's (observation, reward, done, info)."
     )
 
 
@@ -83,7 +93,12 @@ def _reported_costs(name: str, env: gymnasium.Env) -> Iterator[Any]:
         if ended:
             env.reset(seed=0)
         (action,) = codec.decode(rng.uniform(-1, 1, (1, codec.size)))
-        observation, _, cost, terminated, truncated = _unpack(env.step(action.item() if codec.discrete else action))
+        action = action.item() if isinstance(env.action_space, spaces.Discrete) else action
+        observation, _, cost, terminated, truncated = _unpack(env.step(action))
+        if np.asarray(terminated).dtype.kind == "f":
+            raise UsageError(
+                f"{name} gave {terminated} for `terminated`. A cost goes third of six values, not of five."
+            )
         if len(spaces.flatten(env.observation_space, observation)) != size:
             raise UsageError(f"{name} gave the observation {observation}, which does not fit its space.")
         yield cost

@@ -13,7 +13,9 @@ import gymnasium
 from rl_mpi.envs.batch import Task
 from rl_mpi.envs.builtin import TEAM_TASKS, BuiltinEnv, builtin_simulators
 from rl_mpi.envs.gymnasium_adapter import gymnasium_task
+from rl_mpi.envs.old_gym import OldGymEnv, find_in_gym
 from rl_mpi.envs.pettingzoo_adapter import pettingzoo_task
+from rl_mpi.envs.watchdog import pulse
 from rl_mpi.errors import UsageError, suggestion
 
 EnvFactory = Callable[..., Any]
@@ -33,7 +35,8 @@ def load_task(
     make, registered_limit = (factory, None) if factory else _find(name)
     make = partial(make, **kwargs)
     try:
-        probe = make()
+        with pulse:
+            probe = make()
     except (gymnasium.error.Error, ImportError) as error:
         raise UsageError(f"Cannot make {name}: {error}") from error
     except (TypeError, ValueError, AssertionError) as error:
@@ -45,7 +48,10 @@ def load_task(
     if not isinstance(probe, gymnasium.Env):
         if hasattr(probe, "possible_agents"):
             return pettingzoo_task(name, probe, make, max_ep_len)
-        raise UsageError(f"{name} gave a {type(probe).__name__}, not a gymnasium.Env or a pettingzoo.ParallelEnv.")
+        if not all(hasattr(probe, part) for part in ("reset", "step", "observation_space", "action_space")):
+            raise UsageError(f"{name} gave a {type(probe).__name__}, not a Gymnasium, gym or PettingZoo environment.")
+        make_old = make
+        probe, make = OldGymEnv(probe), partial(lambda: OldGymEnv(make_old()))
 
     own_limit = kwargs.get("max_episode_steps", registered_limit) if registered_limit else None
     limits = (max_ep_len, own_limit, probe.spec and probe.spec.max_episode_steps)
@@ -69,11 +75,12 @@ def _find(name: str) -> tuple[EnvFactory, int | None]:
         try:
             module = import_module(module_name)
         except (ImportError, TypeError) as error:
-            raise UsageError(f"--env {name}: cannot import {module_name} ({error}).") from error
+            remedy = " Run `pip install gym`." if getattr(error, "name", None) == "gym" else ""
+            raise UsageError(f"--env {name}: cannot import {module_name} ({error}).{remedy}") from error
         if callable(found := getattr(module, env_id, None)):
             return found, None
-    if env_id not in gymnasium.registry:
-        return _find_team(name, env_id), None
+    if env_id not in gymnasium.registry or module_name == "gym":
+        return find_in_gym(env_id) or (_find_team(name, env_id), None)
     # Gymnasium's checker and time limit are slow, and refuse the six values of a safe environment's step.
     make = partial(gymnasium.make, env_id, max_episode_steps=-1, disable_env_checker=True)
     return make, gymnasium.registry[env_id].max_episode_steps

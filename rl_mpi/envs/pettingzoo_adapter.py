@@ -54,6 +54,7 @@ class PettingZooSimulators(Simulators):
             env.close()
 
     def _step(self, row: int, actions: dict[Any, Any]) -> tuple[Any, ...]:
+        self.turn_of(row)
         env, acting = self._envs[row], list(self._envs[row].agents)
         observations, rewards, terminated, truncated, infos = env.step({agent: actions[agent] for agent in acting})
         status = dict.fromkeys((a for a in acting if truncated[a] and not terminated[a]), Status.TRUNCATED)

@@ -14,16 +14,16 @@ from rl_mpi.state import State
 class ActionCodec:
     """Turns rows of network actions into actions of `space`.
 
-    A Discrete action is the row's largest entry. For a Box, -1 and 1 stand for the bounds and anything beyond
-    is clipped; a dimension that lacks a bound is not scaled.
+    A discrete choice is the largest of its entries in the row. For a Box, -1 and 1 stand for the bounds and
+    anything beyond is clipped; a dimension that lacks a bound is not scaled.
     """
 
     def __init__(self, space: spaces.Space) -> None:
-        self.discrete = isinstance(space, spaces.Discrete)
-        if not self.discrete and not (isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)):
-            raise UsageError(f"The action space {space} is not supported; use Discrete or a Box of floats.")
         self.space: Any = space
-        self.size = spaces.flatdim(space)
+        self.choices = _choices(space)
+        """How many options each discrete choice has. Empty for a Box."""
+        self.discrete = bool(self.choices)
+        self.size = sum(self.choices) or spaces.flatdim(space)
         self.bounded = True
         if isinstance(space, spaces.Box):
             # Bounds near the largest float32 are a common way to write "unbounded".
@@ -35,10 +35,30 @@ class ActionCodec:
             """The lowest and highest entries of a row that are not clipped."""
 
     def decode(self, rows: np.ndarray) -> np.ndarray:
-        if self.discrete:
+        if isinstance(self.space, spaces.Discrete):
             return rows.argmax(-1) + self.space.start
+        if self.discrete:
+            picks = np.column_stack([part.argmax(-1) for part in np.split(rows, np.cumsum(self.choices)[:-1], axis=1)])
+            return (picks.reshape(len(rows), *self.space.shape) + getattr(self.space, "start", 0)).astype(
+                self.space.dtype
+            )
         actions = self._centre + self._radius * rows.reshape(len(rows), *self.space.shape)
         return np.minimum(np.maximum(actions.astype(self.space.dtype), self.space.low), self.space.high)
+
+
+def _choices(space: spaces.Space) -> tuple[int, ...]:
+    match space:
+        case spaces.Discrete():
+            return (int(space.n),)
+        case spaces.MultiDiscrete():
+            return tuple(space.nvec.ravel().tolist())
+        case spaces.MultiBinary():
+            return (2,) * spaces.flatdim(space)
+        case spaces.Box() if np.issubdtype(space.dtype, np.floating):
+            return ()
+    raise UsageError(
+        f"The action space {space} is not supported; use Discrete, MultiDiscrete, MultiBinary or a Box of floats."
+    )
 
 
 def describe(space: spaces.Space) -> State:
@@ -50,9 +70,14 @@ def describe(space: spaces.Space) -> State:
         case spaces.Discrete():
             return {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
         case spaces.MultiDiscrete():
-            return {"kind": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
+            return {
+                "kind": "MultiDiscrete",
+                "nvec": space.nvec.tolist(),
+                "start": space.start.tolist(),
+                "dtype": str(space.dtype),
+            }
         case spaces.MultiBinary():
-            return {"kind": "MultiBinary", "n": list(space.shape)}
+            return {"kind": "MultiBinary", "n": np.asarray(space.n).tolist()}
         case spaces.Tuple():
             return {"kind": "Tuple", "parts": [describe(part) for part in space.spaces]}
         case spaces.Dict():

@@ -155,6 +155,7 @@ class VelocitySimulators(BuiltinSimulators):
                 mujoco.mj_rnePostConstraint(model, self._data[row])
         fields = self._read(indices)
         if fields[:, self._warnings].any():  # MuJoCo hides a blow-up by resetting the state.
+            self.turn_of(indices[fields[:, self._warnings].any(axis=1).argmax()])
             raise FloatingPointError(f"MuJoCo's {robot.model} became unstable, or was given a NaN action.")
 
         position = self._locate(fields)

@@ -46,7 +46,7 @@ class Collector:
 
     def __init__(self, task: Task, indices: range, seed: int) -> None:
         self.indices, self._seed, self._spec = indices, seed, task.spec
-        self.envs = EnvBatch(task, len(indices))
+        self.envs = EnvBatch(task, len(indices), indices.start)
         self.steps = 0
         """Steps taken by each environment."""
         self._episodes = np.zeros(len(indices), dtype=np.int64)

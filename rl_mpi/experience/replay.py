@@ -55,7 +55,7 @@ class Replay:
 
     def add(self, transition: Transition) -> np.ndarray:
         """Takes one step of every environment, and returns the items that it became."""
-        items = self._steps % self._length * self._envs + np.arange(self._envs)
+        items = self._items_at(self._steps)
         signal = transition.signal[:, : self._discounts.shape[1]]
         parts = [transition.observation, transition.action, signal, transition.next_observation]
         self._rows[items] = np.concatenate(parts, axis=1)
@@ -84,7 +84,32 @@ class Replay:
         observation, action, summed, discounted, next_observation = map(torch.from_numpy, parts)
         return Sample(observation, action, summed, discounted, next_observation, items)
 
+    @property
+    def held(self) -> range:
+        """The steps that the ring still holds, counted from the start of the run."""
+        return range(max(self._steps - self._length, 0), self._steps)
+
+    @property
+    def bytes_per_step(self) -> int:
+        """Of one environment, in `rows_at`."""
+        return self._rows[0].nbytes
+
+    def rows_at(self, steps: np.ndarray) -> np.ndarray:
+        """[step, env, number]: the part of those steps' transitions that never changes."""
+        return self._rows[self._items_at(steps)]
+
+    def put_rows(self, steps: np.ndarray, rows: np.ndarray) -> None:
+        self._rows[self._items_at(steps)] = rows
+
+    def patch(self, missing: np.ndarray) -> None:
+        """Fills the `missing` steps with copies of the others, each cut off from what comes next."""
+        sources = self._items_at(np.resize(np.setdiff1d(self.held, missing), len(missing)))
+        for array in self._rows, self._ends:
+            array[self._items_at(missing)] = array[sources]
+        self._cut(self._items_at(np.concatenate([missing, missing[missing > self.held.start] - 1])))
+
     def env_state(self, row: int) -> State:
+        """What `rows_at` leaves out."""
         return {name: torch.tensor(array[row : len(self) : self._envs]) for name, array in self._arrays().items()}
 
     def load_env_states(self, states: Sequence[Mapping[str, Any]], steps: int) -> None:
@@ -95,11 +120,16 @@ class Replay:
 
     def cut(self, rows: Sequence[int]) -> None:
         """Says that the episodes of these environments will not go on from their newest step."""
-        items = (self._steps - 1) % self._length * self._envs + np.array(rows, dtype=int)
+        self._cut(self._items_at(self._steps - 1)[list(rows)])
+
+    def _cut(self, items: np.ndarray) -> None:
         self._ends[items] = np.maximum(self._ends[items], _CUT)
 
+    def _items_at(self, steps: np.ndarray | int) -> np.ndarray:
+        return np.add.outer(steps % self._length * self._envs, np.arange(self._envs))
+
     def _arrays(self) -> dict[str, np.ndarray]:
-        return {"rows": self._rows, "ends": self._ends}
+        return {"ends": self._ends}
 
 
 class PrioritisedReplay(Replay):

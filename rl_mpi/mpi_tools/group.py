@@ -32,6 +32,11 @@ class Group:
     def is_root(self) -> bool:
         return self.rank == 0
 
+    @property
+    def member(self) -> str:
+        """This rank, as a message names it."""
+        return f"Rank {self.rank} of {self.size}"
+
     def share(self, count: int, rank: int | None = None) -> range:
         """The indices below `count` that are dealt to a rank (by default this one): a contiguous run."""
         rank = self.rank if rank is None else rank

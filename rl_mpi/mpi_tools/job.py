@@ -17,6 +17,10 @@ _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "S
 _RANK_VARIABLES = ("PMIX_RANK", "PMI_RANK", "PALS_RANKID")  # Some launchers give no size.
 _LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun")
 _GRACE_SECONDS = 2.0
+_MISMATCH_REMEDY = (
+    "Use that library's own mpirun, or name the launcher's library: MPI4PY_LIBMPI=libmpi.so.40 for Open MPI, "
+    "or the path of MPICH's libmpi.so.12."
+)
 
 
 @cache
@@ -27,19 +31,32 @@ def world() -> Group:
         return Group()
     if not (announced or any(name in os.environ for name in _RANK_VARIABLES) or "mpi4py.MPI" in sys.modules):
         return Group()
+    MPI = _initialised_library()
+    if announced and MPI.COMM_WORLD.Get_size() == 1:
+        raise UsageError(
+            f"The launcher started {os.environ[announced]} ranks ({announced}), but the MPI library "
+            f"({MPI.get_vendor()[0]}) sees one, so each would train alone. {_MISMATCH_REMEDY}"
+        )
+    return Group(MPI.COMM_WORLD.Dup())
+
+
+def _initialised_library() -> Any:
     try:
+        import mpi4py
+
+        if "mpi4py.MPI" not in sys.modules:
+            # A look first, because MPICH aborts without a useful word if Open MPI's launcher started it.
+            mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise UsageError(
             "mpi4py found no MPI library. Load your cluster's MPI module, or run `pip install mpich`."
         ) from error
-    if announced and MPI.COMM_WORLD.Get_size() == 1:
-        raise UsageError(
-            f"The launcher started {os.environ[announced]} ranks ({announced}), but the MPI library sees "
-            "one, so each would train alone. Use the mpirun of the library that mpi4py loads "
-            f"({MPI.get_vendor()[0]}), or name the launcher's library in MPI4PY_LIBMPI."
-        )
-    return Group(MPI.COMM_WORLD.Dup())
+    if not MPI.Is_initialized():
+        if "OMPI_COMM_WORLD_SIZE" in os.environ and (vendor := MPI.get_vendor()[0]) != "Open MPI":
+            raise UsageError(f"The launcher is Open MPI's, but the MPI library is {vendor}. {_MISMATCH_REMEDY}")
+        MPI.Init_thread()
+    return MPI
 
 
 @contextmanager
@@ -87,7 +104,7 @@ def _failed_ranks(alarms: Any) -> set[int]:
 def _abort(error: BaseException, group: Group) -> NoReturn:
     is_usage = isinstance(error, UsageError)
     report = f"{error}\n" if is_usage else "".join(traceback.format_exception(error))
-    print(f"Rank {group.rank} of {group.size} failed: {report}", end="", file=sys.stderr, flush=True)
+    print(f"{group.member} failed: {report}", end="", file=sys.stderr, flush=True)
     time.sleep(0.3)  # MPICH drops output that is still on its way when the job aborts.
     status = 2 if is_usage else 1
     group.comm.Abort(status)

@@ -6,15 +6,16 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from rl_mpi.networks.mlp import MLP
+from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.networks.network import Network
 from rl_mpi.networks.normalisers import ObservationNormaliser
 from rl_mpi.ops.distributions import Categorical, Distribution, Gaussian
 
 
 class Actor(nn.Module, ABC):
-    def __init__(self, observation_size: int) -> None:
+    def __init__(self, spec: TaskSpec) -> None:
         super().__init__()
-        self.normaliser = ObservationNormaliser(observation_size)
+        self.normaliser = ObservationNormaliser(spec.observation_size, spec.images)
 
     @abstractmethod
     def act(self, observation: Tensor, noise: Tensor | None) -> Tensor:
@@ -25,8 +26,8 @@ class Actor(nn.Module, ABC):
 
 
 class StochasticActor(Actor):
-    def __init__(self, observation_size: int, body: MLP) -> None:
-        super().__init__(observation_size)
+    def __init__(self, spec: TaskSpec, body: Network) -> None:
+        super().__init__(spec)
         self.body = body
 
     @abstractmethod
@@ -38,8 +39,12 @@ class StochasticActor(Actor):
 
 
 class CategoricalActor(StochasticActor):
+    def __init__(self, spec: TaskSpec, body: Network) -> None:
+        super().__init__(spec, body)
+        self._choices = spec.solo_actions.choices
+
     def forward(self, normalised: Tensor) -> Categorical:
-        return Categorical(self.body(normalised))
+        return Categorical(self.body(normalised), self._choices)
 
 
 class GaussianActor(StochasticActor):
@@ -47,9 +52,9 @@ class GaussianActor(StochasticActor):
 
     log_std: Tensor
 
-    def __init__(self, observation_size: int, body: MLP, action_size: int, *, std: float, learned: bool) -> None:
-        super().__init__(observation_size, body)
-        log_std = torch.full((action_size,), math.log(std))
+    def __init__(self, spec: TaskSpec, body: Network, *, std: float, learned: bool) -> None:
+        super().__init__(spec, body)
+        log_std = torch.full((spec.actions.size,), math.log(std))
         self.log_std = nn.Parameter(log_std) if learned else nn.Buffer(log_std)
 
     def forward(self, normalised: Tensor) -> Gaussian:

@@ -5,9 +5,10 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
+from rl_mpi.envs.batch import TaskSpec
 from rl_mpi.mpi_tools import Group
 from rl_mpi.networks.actors import Actor
-from rl_mpi.networks.mlp import MLP
+from rl_mpi.networks.network import Network
 from rl_mpi.ops.distributions import Gaussian, gumbel, gumbel_softmax, one_hot_argmax, squashed_sample
 
 
@@ -27,8 +28,8 @@ class BoundedActor(Actor):
 class SquashedGaussianActor(BoundedActor):
     """tanh of a Gaussian whose mean and standard deviation both depend on the state."""
 
-    def __init__(self, observation_size: int, body: MLP) -> None:
-        super().__init__(observation_size)
+    def __init__(self, spec: TaskSpec, body: Network) -> None:
+        super().__init__(spec)
         self.body = body
 
     def forward(self, normalised: Tensor) -> Gaussian:
@@ -46,19 +47,22 @@ class SquashedGaussianActor(BoundedActor):
 class ActionHead:
     """From a network's output to an action of one kind. Each method also takes standard noise."""
 
-    def __init__(self, *, discrete: bool, noise_std: float, temperature: float) -> None:
-        self.discrete, self._noise_std, self._temperature = discrete, noise_std, temperature
+    def __init__(self, choices: tuple[int, ...], *, noise_std: float, temperature: float) -> None:
+        self.discrete, self._choices = bool(choices), choices
+        self._noise_std, self._temperature = noise_std, temperature
 
     def greedy(self, output: Tensor) -> Tensor:
-        return one_hot_argmax(output) if self.discrete else output.tanh()
+        return one_hot_argmax(output, self._choices) if self.discrete else output.tanh()
 
     def noisy(self, output: Tensor, noise: Tensor) -> Tensor:
         if self.discrete:
-            return one_hot_argmax(output + gumbel(noise))
+            return one_hot_argmax(output + gumbel(noise), self._choices)
         return output.tanh().add(noise, alpha=self._noise_std).clamp(-1, 1)
 
     def differentiable(self, output: Tensor, noise: Tensor) -> Tensor:
-        return gumbel_softmax(output, noise, temperature=self._temperature) if self.discrete else output.tanh()
+        if self.discrete:
+            return gumbel_softmax(output, noise, self._choices, temperature=self._temperature)
+        return output.tanh()
 
 
 class DeterministicActor(BoundedActor):
@@ -77,10 +81,10 @@ class DeterministicActor(BoundedActor):
 
 
 class SoloActor(DeterministicActor):
-    def __init__(self, observation_size: int, body: MLP, head: ActionHead, action_size: int) -> None:
-        super().__init__(observation_size)
+    def __init__(self, spec: TaskSpec, body: Network, head: ActionHead) -> None:
+        super().__init__(spec)
         self.body, self.head = body, head
-        self.continuous = torch.full((action_size,), not head.discrete)
+        self.continuous = torch.full((spec.actions.size,), not head.discrete)
 
     def forward(self, normalised: Tensor) -> Tensor:
         return self.body(normalised)

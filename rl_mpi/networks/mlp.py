@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from rl_mpi.networks.network import Network
 
 Activation = Literal["tanh", "relu", "elu", "silu", "softplus", "sigmoid", "identity"]
 Initialisation = Literal["orthogonal", "xavier_uniform", "xavier_normal", "kaiming_uniform"]
@@ -29,7 +31,7 @@ _INITIALISERS: dict[Initialisation, Callable[[Tensor], Tensor]] = {
 }
 
 
-class MLP(nn.Module):
+class MLP(Network):
     """Maps [row, input] to [row, output].
 
     With `members`, it is that many independent networks run as one batched product: [member, row, input], or
@@ -47,30 +49,26 @@ class MLP(nn.Module):
         members: int | None = None,
     ) -> None:
         super().__init__()
-        self.members = members
+        self.members, self.num_features = members, sizes[-2]
         self._activation = _ACTIVATIONS[activation]
-        self._layers: list[tuple[nn.Parameter, nn.Parameter]] = []  # A ParameterList is slow to iterate.
         for i, (inputs, outputs) in enumerate(pairwise(sizes)):
             draws = [_INITIALISERS[initialisation](torch.empty(outputs, inputs)).T for _ in range(members or 1)]
             weight = torch.stack(draws) * (output_gain if i == len(sizes) - 2 else 1)
             bias = torch.zeros(len(draws), 1, outputs)
-            layer = (
-                (nn.Parameter(weight), nn.Parameter(bias))
-                if members
-                else (nn.Parameter(weight[0]), nn.Parameter(bias[0]))
-            )
-            self.register_parameter(f"weight{i}", layer[0])
-            self.register_parameter(f"bias{i}", layer[1])
-            self._layers.append(layer)
+            self.register_parameter(f"weight{i}", nn.Parameter(weight if members else weight[0]))
+            self.register_parameter(f"bias{i}", nn.Parameter(bias if members else bias[0]))
 
     def features(self, x: Tensor) -> Tensor:
-        """The activations of the last hidden layer."""
-        for weight, bias in self._layers[:-1]:
+        for weight, bias in self._layers()[:-1]:
             x = self._activation(self._affine(x, weight, bias))
         return x
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self._affine(self.features(x), *self._layers[-1])
+    def compute(self, x: Tensor) -> Tensor:
+        return self._affine(self.features(x), *self._layers()[-1])
+
+    def _layers(self) -> list[Any]:
+        parameters = iter(self._parameters.values())  # `parameters()` would take longer than a layer does.
+        return list(zip(parameters, parameters, strict=True))
 
     def _affine(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         if self.members is None:

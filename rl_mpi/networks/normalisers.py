@@ -1,12 +1,13 @@
 """Running statistics that bring observations and signals to a scale that networks learn well at."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rl_mpi.envs.images import Image
 from rl_mpi.mpi_tools import Group, RunningMoments
 from rl_mpi.state import State
 
@@ -15,17 +16,19 @@ CLIP = 10.0
 
 
 class ObservationNormaliser(nn.Module):
-    """(x - mean) / std over all observations so far. Until its first update it changes nothing."""
+    """(x - mean) / std over all observations so far. Until its first update it changes nothing.
 
-    def __init__(self, size: int) -> None:
+    Images are brought to [0, 1] from the start instead, since a convolution needs all pixels on one scale.
+    """
+
+    def __init__(self, size: int, images: Sequence[Image] = ()) -> None:
         super().__init__()
-        self.moments = RunningMoments(size)
+        self.moments, self._images = RunningMoments(size), images
         self._refresh()
 
     def forward(self, observation: Tensor) -> Tensor:
-        if self.moments.count == 0:
-            return observation
-        return (observation - self._mean).div_(self._std).clamp_(-CLIP, CLIP)
+        scaled = (observation - self._mean).div_(self._std)
+        return scaled.clamp_(-CLIP, CLIP) if self.moments.count else scaled
 
     def update(self, observations: Tensor, group: Group) -> None:
         self.moments.update(observations.flatten(end_dim=-2).numpy(), group)
@@ -41,6 +44,8 @@ class ObservationNormaliser(nn.Module):
     def _refresh(self) -> None:
         self._mean = torch.tensor(self.moments.mean, dtype=torch.float32)
         self._std = torch.tensor(np.sqrt(self.moments.variance + 1e-8), dtype=torch.float32)
+        for image in self._images:
+            self._mean[image.columns], self._std[image.columns] = image.low, image.high - image.low or 1
 
 
 class SignalScale(RunningMoments):

@@ -16,6 +16,8 @@ from rl_mpi.mpi_tools import FlatParameters, Group
 from rl_mpi.options import NonNegative, Options, Positive, ProperFraction
 from rl_mpi.state import SavedAttributes
 
+_REMEDY = "Try a lower learning rate, or rewards and costs of a smaller scale."
+
 
 class OptimiserConfig(Options):
     optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
@@ -53,14 +55,13 @@ class Optimiser(SavedAttributes, ABC):
 
     def minimise(self, loss: Tensor, *, count: float, lr: float) -> None:
         """One step on `loss`, which is the mean over this rank's `count` samples."""
+        if count and not math.isfinite(loss.item()):
+            raise FloatingPointError(f"A loss is {loss.item()}. {_REMEDY}")
         # Averaged before clipping, so the step does not depend on the rank count.
         gradient = self.flat.mean_gradient(loss, count, self.group)
         norm = torch.linalg.vector_norm(gradient).item()
         if not math.isfinite(norm):
-            raise FloatingPointError(
-                f"The gradient of a loss ({loss.item():g} on this rank) is NaN or infinite. Try a lower "
-                "learning rate, or rewards and costs of a smaller scale."
-            )
+            raise FloatingPointError(f"The gradient of a loss is NaN or infinite. {_REMEDY}")
         if self.config.max_grad_norm and norm > self.config.max_grad_norm:
             gradient *= self.config.max_grad_norm / norm
         if self.config.max_grad_value:

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rl_mpi.envs.batch import TaskSpec
 from rl_mpi.envs.team import Status, TeamCodec, TeamLayout
 from rl_mpi.mpi_tools import Group
 from rl_mpi.networks.bounded_actors import ActionHead, DeterministicActor
-from rl_mpi.networks.mlp import MLP
+from rl_mpi.networks.network import Network
 
 
 def owners(parts: Sequence[slice]) -> Tensor:
@@ -61,21 +62,21 @@ class TeamActor(DeterministicActor):
 
     def __init__(
         self,
-        layout: TeamLayout,
-        codec: TeamCodec,
+        spec: TaskSpec,
         policies: int,
-        make_body: Callable[[int, int, int], MLP],
-        make_head: Callable[[bool], ActionHead],
+        make_body: Callable[[int, int, int], Network],
+        make_head: Callable[[tuple[int, ...]], ActionHead],
     ) -> None:
-        super().__init__(layout.size)
+        super().__init__(spec)
+        layout, codec = spec.team, spec.team_actions
         self._layout, self._policies, self._owners = layout, policies, owners(layout.features)
         squads = defaultdict(list)
         for agent, (features, part) in enumerate(zip(layout.features, codec.parts, strict=True)):
-            squads[features.stop - features.start, part.size, part.discrete].append(agent)
+            squads[features.stop - features.start, part.size, part.choices].append(agent)
         self.bodies = nn.ModuleList(make_body(i, o, len(agents) * policies) for (i, o, _), agents in squads.items())
         self._squads = [(torch.tensor(agents), _columns(layout.features, agents)) for agents in squads.values()]
         columns = [_columns(codec.columns, agents) for agents in squads.values()]
-        self.head = TeamHead([make_head(discrete) for *_, discrete in squads], columns)
+        self.head = TeamHead([make_head(choices) for *_, choices in squads], columns)
         self.continuous = torch.tensor([not part.discrete for part in codec.parts])[owners(codec.columns)]
 
     def normalise(self, observation: Tensor) -> Tensor:
@@ -112,7 +113,7 @@ class TeamCritic(nn.Module):
     """Centralised critics, `each` for every agent. They share one shape, and what one may not see is zeroed."""
 
     def __init__(
-        self, layout: TeamLayout, codec: TeamCodec, visible: Tensor, each: int, make_body: Callable[[int, int], MLP]
+        self, layout: TeamLayout, codec: TeamCodec, visible: Tensor, each: int, make_body: Callable[[int, int], Network]
     ) -> None:
         super().__init__()
         self._status, self._each, self._action_owners = layout.status, each, owners(codec.columns)

@@ -4,6 +4,7 @@ Sampling takes standard normal noise as an argument, so that the caller decides 
 """
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Protocol, Self
 
 import torch
@@ -58,16 +59,19 @@ class Gaussian:
 
 
 class Categorical:
-    """One of n choices. Actions are one-hot rows, so that every kind of action is a float vector."""
+    """Independent choices among so many options each, or by default a single one.
 
-    def __init__(self, logits: Tensor) -> None:
-        self.log_probs = logits.log_softmax(-1)
+    Actions are one-hot rows side by side, so that every kind of action is a float vector.
+    """
+
+    def __init__(self, logits: Tensor, choices: Sequence[int] = ()) -> None:
+        self.log_probs, self._choices = per_choice(torch.log_softmax, logits, choices), choices
 
     def mode(self) -> Tensor:
-        return one_hot_argmax(self.log_probs)
+        return one_hot_argmax(self.log_probs, self._choices)
 
     def sample(self, noise: Tensor) -> Tensor:
-        return one_hot_argmax(self.log_probs + gumbel(noise))
+        return one_hot_argmax(self.log_probs + gumbel(noise), self._choices)
 
     def log_prob(self, action: Tensor) -> Tensor:
         return (self.log_probs * action).sum(-1)
@@ -79,7 +83,7 @@ class Categorical:
         return (self.log_probs.exp() * (self.log_probs - other.log_probs)).sum(-1)
 
     def __getitem__(self, rows: Tensor) -> Self:
-        return type(self)(self.log_probs[rows])
+        return type(self)(self.log_probs[rows], self._choices)
 
 
 def squashed_sample(policy: Gaussian, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -89,11 +93,11 @@ def squashed_sample(policy: Gaussian, noise: Tensor) -> tuple[Tensor, Tensor]:
     return raw.tanh(), -(0.5 * (noise * noise + math.log(2 * math.pi)) + policy.log_std + log_slope).sum(-1)
 
 
-def gumbel_softmax(logits: Tensor, noise: Tensor, *, temperature: float) -> Tensor:
+def gumbel_softmax(logits: Tensor, noise: Tensor, choices: Sequence[int], *, temperature: float) -> Tensor:
     """A one-hot sample with the gradient of its softmax: the straight-through estimator (Jang et al., 2017)."""
     scores = (logits + gumbel(noise)) / temperature
-    soft = scores.softmax(-1)
-    return one_hot_argmax(scores.detach()) + (soft - soft.detach())
+    soft = per_choice(torch.softmax, scores, choices)
+    return one_hot_argmax(scores.detach(), choices) + (soft - soft.detach())
 
 
 def gumbel(normal: Tensor) -> Tensor:
@@ -101,5 +105,15 @@ def gumbel(normal: Tensor) -> Tensor:
     return -(-torch.special.log_ndtr(normal)).log()
 
 
-def one_hot_argmax(scores: Tensor) -> Tensor:
-    return torch.zeros_like(scores).scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)
+def one_hot_argmax(scores: Tensor, choices: Sequence[int]) -> Tensor:
+    def one_hot(part: Tensor, dim: int) -> Tensor:
+        return torch.zeros_like(part).scatter_(dim, part.argmax(dim, keepdim=True), 1.0)
+
+    return per_choice(one_hot, scores, choices)
+
+
+def per_choice(function: Callable[[Tensor, int], Tensor], scores: Tensor, choices: Sequence[int]) -> Tensor:
+    """Applies `function(scores, dim)` to the options of each choice, which lie side by side on the last axis."""
+    if len(choices) < 2:
+        return function(scores, -1)
+    return torch.cat([function(part, -1) for part in scores.split(list(choices), dim=-1)], dim=-1)

@@ -38,14 +38,14 @@ class Display(logging.Handler):
         super().__init__()
         self._style = style if style != "auto" else "bar" if output_is_terminal() else "lines"
         self._num_epochs = num_epochs
-        self._file = (directory / "train.log").open("a", encoding="utf-8")
+        self._path = directory / "train.log"
         self._latest: Row = {}
         self._bar: bars.Progress | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
         text = f"warning: {record.getMessage()}" if is_warning else record.getMessage()
-        print(text, file=self._file, flush=True)
+        self._record(text)
         if is_warning or self._style != "quiet":
             print(text, file=sys.stderr if is_warning else sys.stdout, flush=True)
 
@@ -58,7 +58,7 @@ class Display(logging.Handler):
         status = "".join(figures) + f"{row['FPS']:,.0f} steps/s  {left} left"
         line = f"epoch {epoch}/{self._num_epochs}  steps {row['TotalEnvSteps']:,}  "
         line += self._figure("multiplier", "LagrangeMultiplier", ".3f") + status
-        print(line, file=self._file, flush=True)
+        self._record(line)
         if self._style == "lines":
             print(line, flush=True)
         elif self._style == "bar":
@@ -66,8 +66,11 @@ class Display(logging.Handler):
 
     def close(self) -> None:
         self._stop_bar()
-        self._file.close()
         super().close()
+
+    def _record(self, line: str) -> None:
+        with self._path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            print(line, file=file)
 
     def _figure(self, label: str, column: str, style: str) -> str:
         values = [format(value, style) for name, value in self._latest.items() if name.startswith(column)]

@@ -13,12 +13,15 @@ from pydantic import Field
 from rl_mpi.constraints import require_one_per_cost
 from rl_mpi.envs.batch import EnvBatch, Task
 from rl_mpi.envs.loading import EnvFactory, load_task
+from rl_mpi.envs.watchdog import watchdog
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.episodes import Episodes
 from rl_mpi.mpi_tools import Group
 from rl_mpi.networks.actors import Actor
-from rl_mpi.options import Count, Natural, Options, PerCost
-from rl_mpi.runs.directory import RunDirectory, make_directory, write_json, write_text
+from rl_mpi.options import Count, Natural, PerCost
+from rl_mpi.runs.directory import RunDirectory
+from rl_mpi.runs.files import make_directory, write_json, write_text
+from rl_mpi.runs.job import WatchedOptions
 from rl_mpi.runs.policy import SavedPolicy
 from rl_mpi.runs.safety import safety_report
 from rl_mpi.runs.threads import one_math_thread
@@ -30,7 +33,7 @@ LONGEST_EPISODE = 100_000
 """Steps after which an episode without any time limit is taken to be endless."""
 
 
-class EvaluationConfig(Options):
+class EvaluationConfig(WatchedOptions):
     episodes: Annotated[Count, Field(le=1_000_000)] = 128
     """How many episodes to play."""
     checkpoint: Annotated[str, Field(coerce_numbers_to_str=True)] = "last"
@@ -90,6 +93,13 @@ def evaluate_run(
     """Collective. Writes the evaluation files, and returns the content of evaluation.json."""
     run = RunDirectory(directory)
     saved = SavedPolicy.load(run, options.checkpoint, group)
+    with watchdog(options.env_timeout, group.member, saved.config.env):
+        return _evaluate(run, saved, options, group, factory)
+
+
+def _evaluate(
+    run: RunDirectory, saved: SavedPolicy, options: EvaluationConfig, group: Group, factory: EnvFactory | None
+) -> dict[str, Any]:
     config = saved.config
     task = load_task(options.env or config.env, config.env_kwargs, options.max_ep_len or config.max_ep_len, factory)
     task.require_like(saved.spec)

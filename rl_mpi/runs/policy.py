@@ -18,6 +18,7 @@ from rl_mpi.envs.team import Status
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group
 from rl_mpi.networks.actors import Actor
+from rl_mpi.runs.checkpoints import Checkpoints
 from rl_mpi.runs.directory import RunDirectory
 from rl_mpi.state import State
 
@@ -36,7 +37,7 @@ class SavedPolicy:
 
     @classmethod
     def load(cls, run: RunDirectory, checkpoint: str | int, group: Group) -> Self:
-        options, saved = group.on_root(lambda: (run.read_options(), run.load(checkpoint)["policy"]))
+        options, saved = group.on_root(lambda: (run.read_options(), Checkpoints(run).load(checkpoint)["policy"]))
         config, spec = parse_config(options), TaskSpec.rebuild(saved["task"])
         with torch.random.fork_rng(devices=[]):
             actor = lookup(config.alg).algorithm.make_actor(config, spec)

@@ -4,7 +4,7 @@ import torch
 
 from rl_mpi import UsageError
 from rl_mpi.mpi_tools import FlatParameters, ReplicaError
-from tests.helpers import build, leaves, numbered_replay, small, trained
+from tests.helpers import build, leaves, numbered_replay, restore, small, trained, whole_state
 
 
 def test_the_weighted_gradient_over_unequal_shards_is_the_uniform_one(group):
@@ -31,11 +31,14 @@ def test_the_weighted_gradient_over_unequal_shards_is_the_uniform_one(group):
 @pytest.mark.parametrize("alg", ["ddpg-per-lag", "td3-pid", "sac-lag", "maddpg-pid"])
 def test_replicas_agree_a_seed_repeats_and_shards_are_dealt_out_again(group, alg):
     options = small(alg, num_envs=5, check_freq=1, n_step=2)
-    state = group.broadcast(trained(options, group).state_dict())
-    assert group.broadcast(leaves(trained(options, group).state_dict())) == leaves(state)
+    state = group.broadcast(whole_state(trained(options, group)))
+    assert group.broadcast(leaves(whole_state(trained(options, group)))) == leaves(state)
     alone = build(options)
-    alone.load_state_dict(state)
-    assert leaves(alone.state_dict()) == leaves(state)
+    restore(alone, state)
+    assert leaves(whole_state(alone)) == leaves(state)
+    together = build(options, group)
+    restore(together, whole_state(alone))
+    assert group.broadcast(leaves(whole_state(together))) == leaves(state)
 
 
 def test_the_replica_check_covers_targets(group):

@@ -53,7 +53,7 @@ class ActorLearnerAlgorithm(PolicyGradientAlgorithm):
         require_memory(kept * self.is_learner, group, what=f"Keeping {config.batches_kept} batches")
 
         self.return_scale = SignalScale(len(self.gamma))
-        self.critic = config.critic_network(self.spec.observation_size, members=len(self.gamma))
+        self.critic = config.critic_network(self.spec.observation_size, len(self.gamma), images=self.spec.images)
         self.optimiser = make_optimiser([*self.actor.parameters(), *self.critic.parameters()], config, self.learners)
         self.weights = self.optimiser.flat.values[: sum(p.numel() for p in self.actor.parameters())]
         self.optimiser.scale_lr(config.vf_lr / config.pi_lr, start=len(self.weights))
@@ -200,4 +200,6 @@ class ActorLearnerAlgorithm(PolicyGradientAlgorithm):
         super().load_state_dict(state)
         ranks = range(self.group.size) if self.group.is_root else ()
         self.recent.clear()
-        self.recent.extend(self.group.scatter([state["recent"].get(rank, {}) for rank in ranks]).values())
+        # Learners update in step, so with another number of them all start without kept batches.
+        kept = state["recent"] if ranks and len(state["recent"]) == self.config.num_learners else {}
+        self.recent.extend(self.group.scatter([kept.get(rank, {}) for rank in ranks]).values())

@@ -31,8 +31,8 @@ class DDPGConfig(OffPolicyConfig):
     output_penalty: NonNegative = 1e-3
     """The weight of the actor's mean squared output in its loss, which keeps tanh and softmax from saturating."""
 
-    def action_head(self, discrete: bool) -> ActionHead:
-        return ActionHead(discrete=discrete, noise_std=self.noise_std, temperature=self.gumbel_temperature)
+    def action_head(self, choices: tuple[int, ...]) -> ActionHead:
+        return ActionHead(choices, noise_std=self.noise_std, temperature=self.gumbel_temperature)
 
     def make_noise(self, envs: int, continuous: Tensor) -> ExplorationNoise:
         if continuous.all():
@@ -57,8 +57,8 @@ class DDPG(OffPolicyAlgorithm):
 
     @classmethod
     def make_actor(cls, config: DDPGConfig, spec: TaskSpec) -> DeterministicActor:
-        body = config.actor_network(spec.observation_size, spec.actions.size)
-        return SoloActor(spec.observation_size, body, config.action_head(spec.actions.discrete), spec.actions.size)
+        body = config.actor_network(spec.observation_size, spec.actions.size, images=spec.images)
+        return SoloActor(spec, body, config.action_head(spec.solo_actions.choices))
 
     def build(self) -> None:
         super().build()

@@ -11,25 +11,17 @@ from torch.nn import functional
 
 from rl_mpi.algorithms.base import Metrics, PolicyGradientAlgorithm
 from rl_mpi.algorithms.off_policy.config import OffPolicyConfig
+from rl_mpi.experience.archive import Archive
 from rl_mpi.experience.collector import Transition
 from rl_mpi.experience.noise import uniform
 from rl_mpi.experience.replay import PrioritisedReplay, Sample
 from rl_mpi.networks.bounded_actors import BoundedActor
-from rl_mpi.networks.mlp import MLP
+from rl_mpi.networks.critics import ActionCritic
 from rl_mpi.networks.normalisers import SignalScale
 from rl_mpi.networks.optimisers import make_optimiser
 from rl_mpi.networks.targets import Target
 from rl_mpi.seeding import Purpose, generator
 from rl_mpi.state import State, Stateful
-
-
-class Critic(nn.Module):
-    def __init__(self, body: MLP) -> None:
-        super().__init__()
-        self.body = body
-
-    def forward(self, normalised: Tensor, action: Tensor) -> Tensor:
-        return self.body(torch.cat([normalised, action], dim=1))
 
 
 class OffPolicyAlgorithm(PolicyGradientAlgorithm):
@@ -47,6 +39,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         config.require_fit(self.spec, self.group)
         envs, gamma = self.env_indices(self.group.rank), self.per_signal(config.gamma, config.gamma_c).tolist()
         self.replay = config.make_replay(self.spec, self.group, len(envs), gamma)
+        self.archive = Archive(self.replay, self.group, config.num_envs)
         self._rows = config.batch_share(envs)
         # [signal, agent]: the column of a sample's signals that each critic learns.
         self._signal_of = torch.tensor([list(range(agents))] + [[agents + cost] * agents for cost in range(costs)])
@@ -58,9 +51,14 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         self.targets: dict[str, Target] = {"target_critic": self.target_critic}
         self.begin_updates()
 
+    @property
+    def critic_layout(self) -> tuple[int, ...]:
+        return self.twins, *self._signal_of.shape
+
     def make_critic(self, each: int) -> nn.Module:
         """`each` networks for every agent."""
-        return Critic(self.config.critic_network(self.spec.observation_size + self.spec.actions.size, each))
+        inputs = self.spec.observation_size + self.spec.actions.size
+        return ActionCritic(self.config.critic_network(inputs, each, images=self.spec.images))
 
     def actor_parameters(self) -> Iterable[nn.Parameter]:
         return self.actor.parameters()
@@ -83,7 +81,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         transitions = []
         for noise in collector.noise(config.steps_per_epoch // config.num_envs):
             steps = collector.steps * config.num_envs
-            with torch.no_grad():
+            with torch.inference_mode():
                 action = (
                     self.actor.squash(uniform(noise).atanh()) if steps < config.warmup_steps else self.explore(noise)
                 )
@@ -164,7 +162,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         return (losses if sample.weight is None else losses * sample.weight).mean()
 
     def q(self, critic: nn.Module, observation: Tensor, action: Tensor) -> Tensor:
-        return critic(observation, action).view(self.twins, *self._signal_of.shape, -1)
+        return critic(observation, action).view(*self.critic_layout, -1)
 
     def cautious(self, q: Tensor) -> Tensor:
         """The lower twin's reward, and the twins' mean cost: the multiplier, not a bias, is to hold the limit."""

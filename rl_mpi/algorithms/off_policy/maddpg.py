@@ -76,9 +76,7 @@ class MADDPG(DDPG):
 
     @classmethod
     def make_actor(cls, config: MADDPGConfig, spec: TaskSpec) -> TeamActor:  # type: ignore[override]
-        return TeamActor(
-            spec.team, spec.team_actions, 1 + config.sub_policy_num, config.actor_network, config.action_head
-        )
+        return TeamActor(spec, 1 + config.sub_policy_num, config.actor_network, config.action_head)
 
     def build(self) -> None:
         super().build()

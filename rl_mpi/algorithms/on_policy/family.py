@@ -93,7 +93,7 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
         self.critic_optimiser = make_optimiser(self.critic.parameters(), config, self.group)
 
     def make_critic(self) -> torch.nn.Module:
-        return self.config.critic_network(self.spec.observation_size, members=len(self.gamma))
+        return self.config.critic_network(self.spec.observation_size, len(self.gamma), images=self.spec.images)
 
     def replicated(self) -> dict[str, Stateful]:
         own: dict[str, Stateful] = {

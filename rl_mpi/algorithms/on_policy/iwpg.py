@@ -88,8 +88,7 @@ class IWPG(OnPolicyAlgorithm):
             config.refuse_changed("vf_coef", because="without --shared-weights")
             return super().make_critic()
         config.refuse_changed("critic_hidden_sizes", "critic_activation", because="with --shared-weights")
-        width = (self.spec.observation_size, *config.hidden_sizes)[-1]
-        return config.critic_network(width, members=len(self.gamma), hidden=())
+        return config.critic_network(self.actor.body.num_features, members=len(self.gamma), hidden=())
 
     def values(self, observation: Tensor) -> Tensor:
         return super().values(self.actor.body.features(observation) if self.config.shared_weights else observation)

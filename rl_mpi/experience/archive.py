@@ -1,0 +1,50 @@
+"""Replay on its way to and from a checkpoint.
+
+A stored transition never changes. So the shards of all ranks are taken as one table of [step, env, number] and
+cut along time, and each piece is saved once. Only one piece at a time is held twice in memory.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from rl_mpi.experience.replay import Replay
+from rl_mpi.mpi_tools import Group
+
+PIECE_BYTES = 2**24
+
+
+class Archive:
+    def __init__(self, replay: Replay, group: Group, num_envs: int) -> None:
+        self._replay, self._group = replay, group
+        self._shares = [group.share(num_envs, rank) for rank in range(group.size)]
+        self._piece_steps = max(PIECE_BYTES // (num_envs * replay.bytes_per_step), 1)
+
+    def holds_any(self, span: range) -> bool:
+        return span.stop > self._replay.held.start
+
+    def pieces(self, since: int) -> Iterator[tuple[range, np.ndarray | None]]:
+        """Collective. The steps from `since` on, a span at a time, with their table on the root."""
+        held = self._replay.held
+        for start in range(max(since, held.start), held.stop, self._piece_steps):
+            span = range(start, min(start + self._piece_steps, held.stop))
+            shards = self._group.gather(self._replay.rows_at(np.array(span)))
+            yield span, np.concatenate(shards, axis=1) if shards else None
+
+    def restore(self, spans: Sequence[range], read: Callable[[range], np.ndarray]) -> int:
+        """Collective, after the environments' states are loaded. Only the root calls `read`.
+
+        Steps that no span covers are filled with copies of the others. Returns how many those were.
+        """
+        missing = np.array(self._replay.held)
+        for span in spans:
+            steps = np.arange(max(span.start, self._replay.held.start), span.stop)
+            shards = []
+            if self._group.is_root:
+                table = read(span)[steps - span.start]
+                shards = [table[:, share.start : share.stop] for share in self._shares]
+            self._replay.put_rows(steps, self._group.scatter(shards))
+            missing = missing[(missing < span.start) | (missing >= span.stop)]
+        if len(missing):
+            self._replay.patch(missing)
+        return len(missing)

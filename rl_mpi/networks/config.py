@@ -1,0 +1,47 @@
+"""The options that shape actors and critics."""
+
+from collections.abc import Callable, Sequence
+
+from rl_mpi.envs.images import Image
+from rl_mpi.networks.mlp import MLP, Activation, Initialisation
+from rl_mpi.networks.network import Network
+from rl_mpi.networks.vision import Seeing
+from rl_mpi.options import Options, Widths
+
+
+class NetworkConfig(Options):
+    hidden_sizes: Widths = (64, 64)
+    """Widths of the actor's hidden layers, and of the critic's unless it is given its own."""
+    activation: Activation = "tanh"
+    """The actor's activation, and the critic's unless it is given its own."""
+    weight_init: Initialisation = "orthogonal"
+    """How the actor's weights are first drawn, and the critic's unless it is given its own."""
+    critic_hidden_sizes: Widths | None = None
+    """Widths of the critic's hidden layers."""
+    critic_activation: Activation | None = None
+    """The critic's activation."""
+    critic_weight_init: Initialisation | None = None
+    """How the critic's weights are first drawn."""
+    standardize_obs: bool = True
+    """Standardise observations by their running mean and standard deviation."""
+
+    def actor_network(
+        self, inputs: int, outputs: int, members: int | None = None, images: Sequence[Image] = ()
+    ) -> Network:
+        def make(size: int) -> MLP:
+            # A small last layer starts the policy in the middle of the action space, whatever the observation.
+            sizes = (size, *self.hidden_sizes, outputs)
+            return MLP(sizes, self.activation, self.weight_init, output_gain=0.01, members=members)
+
+        return _with_eyes(images, inputs, make)
+
+    def critic_network(
+        self, inputs: int, members: int, hidden: tuple[int, ...] | None = None, images: Sequence[Image] = ()
+    ) -> Network:
+        widths = next(sizes for sizes in (hidden, self.critic_hidden_sizes, self.hidden_sizes) if sizes is not None)
+        kind = self.critic_activation or self.activation, self.critic_weight_init or self.weight_init
+        return _with_eyes(images, inputs, lambda size: MLP((size, *widths, 1), *kind, members=members))
+
+
+def _with_eyes(images: Sequence[Image], inputs: int, make: Callable[[int], Network]) -> Network:
+    return Seeing(images, inputs, make) if images else make(inputs)

@@ -1,0 +1,33 @@
+"""What actors and critics are made of, and where it computes."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+
+class Network(nn.Module, ABC):
+    """Maps rows to rows.
+
+    Its weights, inputs and outputs stay in the host's memory, where MPI, losses and checkpoints find them. With
+    a `place`, learning copies them there and back for each pass. Acting, on a few rows at a time, never does.
+    """
+
+    place: Any = None
+    """An argument for `Tensor.to`."""
+    num_features: int
+
+    @abstractmethod
+    def compute(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def features(self, x: Tensor) -> Tensor:
+        """The `num_features` activations of the last hidden layer."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.place is None or torch.is_inference_mode_enabled() or (placed := x.to(self.place)) is x:
+            return self.compute(x)
+        weights = {name: parameter.to(self.place) for name, parameter in self.named_parameters()}
+        return functional_call(self, weights, placed).to(x)

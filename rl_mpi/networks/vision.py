@@ -1,0 +1,55 @@
+"""A small convolutional network for observations that hold images."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rl_mpi.envs.images import Image
+from rl_mpi.networks.network import Network
+
+LARGEST_MAP = 7
+"""Convolutions go on until neither side is longer than this."""
+
+
+class Eye(nn.Module):
+    """From an image's flat pixels to flat features, by 3 x 3 convolutions of stride 2 with ReLUs."""
+
+    def __init__(self, image: Image) -> None:
+        super().__init__()
+        self._shape, self._axes = image.shape, (2, 0, 1) if image.channels_last else (0, 1, 2)
+        channels, height, width = (image.shape[axis] for axis in self._axes)
+        self.layers = nn.Sequential()
+        while max(height, width) > LARGEST_MAP:
+            filters = 32 if self.layers else 16
+            convolution = nn.Conv2d(channels, filters, kernel_size=3, stride=2, padding=1)
+            nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
+            self.layers.extend([convolution, nn.ReLU()])
+            channels, height, width = filters, (height + 1) // 2, (width + 1) // 2
+        self.size = channels * height * width
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.layers(pixels.unflatten(1, self._shape).permute(0, *(axis + 1 for axis in self._axes))).flatten(1)
+
+
+class Seeing(Network):
+    """`make_rest(size)`, fed the features of each image and then the other columns of the input."""
+
+    def __init__(self, images: Sequence[Image], inputs: int, make_rest: Callable[[int], Network]) -> None:
+        super().__init__()
+        eyes = [Eye(image) for image in images]
+        self.eyes, self._columns = nn.ModuleList(eyes), [image.columns for image in images]
+        edges = [0, *(edge for columns in self._columns for edge in (columns.start, columns.stop)), inputs]
+        self._others = list(map(slice, edges[::2], edges[1::2]))
+        self.rest = make_rest(sum(eye.size for eye in eyes) + sum(part.stop - part.start for part in self._others))
+        self.num_features = self.rest.num_features
+
+    def features(self, x: Tensor) -> Tensor:
+        return self.rest.features(self._see(x))
+
+    def compute(self, x: Tensor) -> Tensor:
+        return self.rest.compute(self._see(x))
+
+    def _see(self, x: Tensor) -> Tensor:
+        seen = [eye(x[:, columns]) for eye, columns in zip(self.eyes, self._columns, strict=True)]
+        return torch.cat([*seen, *(x[:, part] for part in self._others)], dim=1)

@@ -1,0 +1,112 @@
+"""From options to a trainer that is ready: a new run, or one that is resumed."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from rl_mpi.algorithms.base import PolicyGradientAlgorithm
+from rl_mpi.algorithms.config import AlgorithmConfig
+from rl_mpi.algorithms.registry import lookup, parse_config
+from rl_mpi.algorithms.warm_start import require_compatible, warm_start
+from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.loading import EnvFactory, load_task
+from rl_mpi.envs.watchdog import watchdog
+from rl_mpi.errors import UsageError
+from rl_mpi.mpi_tools import Group
+from rl_mpi.options import flag
+from rl_mpi.runs.checkpoints import Checkpoints
+from rl_mpi.runs.directory import RunDirectory
+from rl_mpi.runs.job import JobOptions, use_gpus
+from rl_mpi.runs.stopping import StopRequest
+from rl_mpi.runs.threads import one_math_thread
+from rl_mpi.runs.training import Trainer
+
+log = logging.getLogger(__name__)
+
+LENGTH_OPTIONS = {"total_steps", "epochs"}
+CHANGEABLE = {*LENGTH_OPTIONS, "save_freq", "keep_freq", "check_freq", "num_learners", "env"}
+"""The options of a run that may change when it is resumed."""
+
+
+def overridden(options: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`changes` win, and a length in either unit replaces one in the other."""
+    replaced = LENGTH_OPTIONS if LENGTH_OPTIONS & changes.keys() else set()
+    return {name: value for name, value in options.items() if name not in replaced} | dict(changes)
+
+
+def start(
+    options: Mapping[str, Any],
+    job: JobOptions,
+    group: Group,
+    *,
+    run_dir: Path | None,
+    factory: EnvFactory | None = None,
+) -> Path:
+    """Collective. Trains a new run, and returns its directory."""
+    config = parse_config(options)
+    if config.init_from:
+        config = config.model_copy(update={"init_from": config.init_from.expanduser().absolute()})
+    with StopRequest(job.max_time) as stop, _built(config, job, group, factory) as algorithm, ExitStack() as stack:
+        _initialise(algorithm)
+
+        def create() -> RunDirectory:  # Only now, so that bad input leaves nothing behind.
+            run = RunDirectory.create(run_dir, config)
+            stack.enter_context(run.locked())
+            run.require_empty()
+            run.write_config(algorithm.config, group.size)
+            return run
+
+        trainer = stack.enter_context(Trainer(algorithm, group.on_root(create), job, stop))
+        if config.steps_per_epoch != algorithm.config.steps_per_epoch:
+            log.info(
+                "The epoch is rounded up from %d steps, to whole steps of all environments.", config.steps_per_epoch
+            )
+        trainer.train(factory)
+    return trainer.run.path
+
+
+def resume(
+    directory: Path, changes: Mapping[str, Any], job: JobOptions, group: Group, *, factory: EnvFactory | None = None
+) -> None:
+    """Collective. Continues a run from its last checkpoint, or from the start if it has none."""
+    if fixed := sorted(changes.keys() - CHANGEABLE):
+        raise UsageError(f"A resumed run keeps the options that shape what it learns; leave out {flag(fixed[0])}.")
+    run = RunDirectory(directory)
+    options = group.on_root(run.read_options)
+    if "env" in changes and not options["env"].startswith("<") and changes["env"] != options["env"]:
+        raise UsageError(f"This run trains on {options['env']}; leave out --env.")
+    config = parse_config(overridden(options, changes))
+    with StopRequest(job.max_time) as stop, _built(config, job, group, factory) as algorithm, ExitStack() as stack:
+        group.on_root(lambda: stack.enter_context(run.locked()))
+        trainer = stack.enter_context(Trainer(algorithm, run, job, stop))
+        if not trainer.restore():
+            _initialise(algorithm)
+        trainer.train(factory)
+
+
+@contextmanager
+def _built(
+    config: AlgorithmConfig, job: JobOptions, group: Group, factory: EnvFactory | None
+) -> Iterator[PolicyGradientAlgorithm]:
+    with one_math_thread(), watchdog(job.env_timeout, group.member, config.env):
+        task = load_task(config.env, config.env_kwargs, config.max_ep_len, factory)
+        with closing(lookup(config.alg).algorithm(config, task, group)) as algorithm:
+            if job.device == "cuda":
+                use_gpus(algorithm)
+            yield algorithm
+
+
+def _initialise(algorithm: PolicyGradientAlgorithm) -> None:
+    if not (path := algorithm.config.init_from):
+        return
+
+    def read() -> tuple[Any, Any]:
+        source = RunDirectory(path)
+        require_compatible(algorithm.config, parse_config(source.read_options()))
+        saved = Checkpoints(source).load("last")
+        algorithm.task.require_like(TaskSpec.rebuild(saved["policy"]["task"]))
+        return saved["algorithm"]["replicated"], saved["algorithm"]["critics"]
+
+    warm_start(algorithm, *algorithm.group.on_root(read))

@@ -1,0 +1,51 @@
+"""Stopping at the end of an epoch, on a signal or a time limit."""
+
+import shlex
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Self
+
+from rl_mpi.mpi_tools import Group
+from rl_mpi.options import flag
+from rl_mpi.runs.job import JobOptions
+
+SIGNALS = (signal.SIGUSR1, signal.SIGINT, signal.SIGTERM)
+
+
+class StopRequest:
+    """As a context, it notes the signals. A second SIGINT interrupts at once."""
+
+    def __init__(self, max_time: float | None) -> None:
+        self._max_time, self._start = max_time, time.monotonic()
+        self._signal, self._longest_epoch = 0, 0.0
+
+    def __enter__(self) -> Self:
+        may_handle = threading.current_thread() is threading.main_thread()
+        self._before = {number: signal.signal(number, self._note) for number in SIGNALS if may_handle}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+    def reason(self, group: Group, epoch_seconds: float) -> str | None:
+        """Collective. Why the job should stop now, if any rank thinks that it should."""
+        self._longest_epoch = max(self._longest_epoch, epoch_seconds)
+        late = bool(self._max_time and time.monotonic() - self._start + self._longest_epoch > self._max_time)
+        number, late = group.max([self._signal, late])
+        return signal.Signals(int(number)).name if number else "--max-time" if late else None
+
+    def _note(self, number: int, _frame: object) -> None:
+        if number == self._signal == signal.SIGINT:
+            raise KeyboardInterrupt
+        self._signal = number
+
+
+def resume_command(directory: Path, ranks: int, job: JobOptions, env: str) -> str:
+    words = ["mpirun", "-np", str(ranks)] if ranks > 1 else []
+    words += ["python", "-m", "rl_mpi.train", "--resume", str(directory.absolute())]
+    for name, value in job.model_dump(exclude_defaults=True, include=set(JobOptions.model_fields)).items():
+        words += [flag(name), str(value)]
+    return shlex.join(words + (["--env", "module:NAME"] if env.startswith("<") else []))
