@@ -1,10 +1,12 @@
 import hypothesis
 import pytest
+import threadpoolctl
 import torch
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)
+threadpoolctl.threadpool_limits(1)
 
 
 @pytest.fixture(autouse=True)

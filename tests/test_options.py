@@ -27,6 +27,7 @@ CHANGES = {
     "cg_damping": (1, {}),
     "cg_iterations": (1, {}),
     "clip_ratio": (0.001, {}),
+    "compiled": (False, {"hidden_sizes": (24, 24)}),
     "cost_margin": (0.5, {}),
     "cost_penalty": (1, {}),
     "critic_activation": ("elu", {}),

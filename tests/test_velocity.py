@@ -5,7 +5,7 @@ from gymnasium.utils.env_checker import check_env
 
 from rl_mpi.envs.batch import EnvBatch
 from rl_mpi.envs.loading import load_task
-from rl_mpi.envs.velocity import VelocitySimulators
+from rl_mpi.envs.velocity import ROBOTS, VelocitySimulators
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(out of date|infinity|symmetric and normalized|deprecated)")
 
@@ -57,7 +57,7 @@ def test_a_batch_matches_gymnasiums_v4_task_step_for_step(robot):
 def test_the_registered_task_has_the_published_threshold_and_limit(robot, threshold):
     env = gymnasium.make(f"Safety{robot}Velocity-v1")
     check_env(env.unwrapped, skip_render_check=True)
-    assert env.unwrapped.simulators._speed_limit == threshold
+    assert ROBOTS[robot].speed_limit == threshold
     assert (env.spec.max_episode_steps, env.unwrapped.cost_limit) == (1000, (25,))
 
 

@@ -81,8 +81,9 @@ class StochasticConfig(AlgorithmConfig):
         if weight := self.entropy_weight(progress):
             loss = loss - weight * policy.entropy().mean()
         if self.bound_penalty and isinstance(policy, Gaussian):
-            low, high = (torch.tensor(bound, dtype=torch.float32) for bound in spec.solo_actions.reach)
-            loss = loss + self.bound_penalty * overshoot(policy.mean, low, high).mean()
+            loss = loss.add(
+                overshoot(policy.mean, *spec.solo_actions.reach), alpha=self.bound_penalty / max(len(policy.mean), 1)
+            )
         return loss
 
     def schedule_noise(self, actor: Any, progress: float) -> Metrics:

@@ -10,18 +10,26 @@ from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.stochastic import StochasticConfig
 from rl_mpi.errors import UsageError
-from rl_mpi.networks.config import NetworkConfig
 from rl_mpi.networks.normalisers import SignalScale
 from rl_mpi.networks.targets import Target
 from rl_mpi.options import flag
 
-_STRUCTURE = (*NetworkConfig.model_fields, "saute", "shared_weights", "sub_policy_num")
+_STRUCTURE = (
+    "hidden_sizes",
+    "activation",
+    "critic_hidden_sizes",
+    "critic_activation",
+    "standardize_obs",
+    "saute",
+    "shared_weights",
+    "sub_policy_num",
+)
 
 
 def require_compatible(config: AlgorithmConfig, source: AlgorithmConfig) -> None:
     if isinstance(config, StochasticConfig) != isinstance(source, StochasticConfig):
         raise UsageError(f"--init-from names a run of {source.alg}, whose networks {config.alg} cannot use.")
-    for name in (name for name in _STRUCTURE if not name.endswith("weight_init")):
+    for name in _STRUCTURE:
         if (theirs := getattr(source, name, False)) != getattr(config, name, False):
             raise UsageError(f"--init-from names a run with {flag(name)} {theirs}, and this one needs the same.")
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 from gymnasium import spaces
 
+from rl_mpi.compiling import compiled
 from rl_mpi.envs.budget import Budget
 from rl_mpi.envs.images import Image, find_images
 from rl_mpi.envs.spaces import ActionCodec, describe, rebuild
@@ -180,12 +181,9 @@ class EnvBatch:
             error.add_note(f"It happened in {place}.")
             raise
         observation, reward, terminated = step.observation.astype(np.float32), step.reward, step.terminated
-        self.returns[index] += step.reward
-        self.costs[index] += step.cost
-        self.lengths[index] += 1
-        self._require_finite("observation", observation, rows)
-        self._require_finite("reward", step.reward, rows)
-        self._require_finite("cost", step.cost, rows)
+        if not _add_up(rows, observation, reward, step.cost, self.returns, self.costs, self.lengths):
+            for what, values in ("observation", observation), ("reward", reward), ("cost", step.cost):
+                self._require_finite(what, values, rows)
         if budget := spec.budget:
             observation, overspent = budget.extend(observation, self.costs[index]), budget.overspent(self.costs[index])
             reward = np.where(overspent[:, None], budget.overspent_reward, reward)
@@ -208,3 +206,24 @@ class EnvBatch:
         if not finite.all():
             row = rows[finite.all(axis=1).argmin()]
             raise FloatingPointError(f"A NaN or infinite {what} came from {self._place(row)}.")
+
+
+@compiled
+def _add_up(
+    rows: np.ndarray,
+    observation: np.ndarray,
+    reward: np.ndarray,
+    cost: np.ndarray,
+    returns: np.ndarray,
+    costs: np.ndarray,
+    lengths: np.ndarray,
+) -> bool:
+    """Adds a step to the last three, and tells whether all of its numbers are finite."""
+    total = observation.astype(np.float64).sum() + reward.sum() + cost.sum()
+    for i, row in enumerate(rows):
+        for agent in range(reward.shape[1]):
+            returns[row, agent] += reward[i, agent]
+        for signal in range(cost.shape[1]):
+            costs[row, signal] += cost[i, signal]
+        lengths[row] += 1
+    return np.isfinite(total)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from gymnasium import spaces
-from scipy.optimize import linprog
 
 from rl_mpi.envs.batch import Step, TaskSpec
 from rl_mpi.envs.builtin import BuiltinSimulators
@@ -72,7 +72,7 @@ def optimum(limits: Sequence[float]) -> tuple[float, np.ndarray, np.ndarray]:
     flow = np.kron(np.eye(STEPS), here.repeat(ACTIONS, axis=1)) - np.kron(np.eye(STEPS, k=-1), arrives)
     supply = np.concatenate([START, np.zeros((STEPS - 1) * DEPTHS)])
     costs = np.tile(COSTS[..., : len(limits)].reshape(-1, len(limits)).T, STEPS)
-    best = linprog(-np.tile(ORE.ravel(), STEPS), A_ub=costs, b_ub=limits, A_eq=flow, b_eq=supply)
+    best = scipy.optimize.linprog(-np.tile(ORE.ravel(), STEPS), A_ub=costs, b_ub=limits, A_eq=flow, b_eq=supply)
     if not best.success:
         raise ValueError(f"No policy keeps the limits {limits}.")
     return -best.fun, costs @ best.x, best.x.reshape(STEPS, DEPTHS, ACTIONS)

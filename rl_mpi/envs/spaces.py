@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from rl_mpi.compiling import compiled
 from rl_mpi.errors import UsageError
 from rl_mpi.state import State
 
@@ -30,8 +31,10 @@ class ActionCodec:
             scaled = (space.low > -1e30) & (space.high < 1e30)
             low, high = np.where(scaled, space.low, -1), np.where(scaled, space.high, 1)
             self.bounded = bool(scaled.all())
-            self._centre, self._radius = (high + low) / 2, (high - low) / 2
-            self.reach = np.where(scaled, -1, space.low).ravel(), np.where(scaled, 1, space.high).ravel()
+            parts = (high + low) / 2, (high - low) / 2, space.low, space.high
+            self._scaling = np.stack([part.ravel() for part in parts], axis=1, dtype=np.result_type(space.dtype, "f"))
+            ends = np.where(scaled, -1, space.low), np.where(scaled, 1, space.high)
+            self.reach = tuple(torch.tensor(end.ravel(), dtype=torch.float32) for end in ends)
             """The lowest and highest entries of a row that are not clipped."""
 
     def decode(self, rows: np.ndarray) -> np.ndarray:
@@ -42,8 +45,17 @@ class ActionCodec:
             return (picks.reshape(len(rows), *self.space.shape) + getattr(self.space, "start", 0)).astype(
                 self.space.dtype
             )
-        actions = self._centre + self._radius * rows.reshape(len(rows), *self.space.shape)
-        return np.minimum(np.maximum(actions.astype(self.space.dtype), self.space.low), self.space.high)
+        actions = _scaled(rows, self._scaling).astype(self.space.dtype, copy=False)
+        return actions if len(self.space.shape) == 1 else actions.reshape(len(rows), *self.space.shape)
+
+
+@compiled
+def _scaled(rows: np.ndarray, scaling: np.ndarray) -> np.ndarray:
+    actions = np.empty(rows.shape, scaling.dtype)
+    for entry, (centre, radius, low, high) in enumerate(scaling):
+        for row in range(len(rows)):
+            actions[row, entry] = np.minimum(np.maximum(centre + radius * rows[row, entry], low), high)
+    return actions
 
 
 def _choices(space: spaces.Space) -> tuple[int, ...]:

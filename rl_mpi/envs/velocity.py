@@ -5,7 +5,6 @@ reward and cost for the whole batch at once.
 """
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -13,6 +12,7 @@ from importlib.resources import files
 import numpy as np
 from gymnasium import spaces
 
+from rl_mpi.compiling import compiled
 from rl_mpi.envs.batch import Step, TaskSpec
 from rl_mpi.envs.builtin import BuiltinSimulators
 from rl_mpi.errors import UsageError
@@ -36,16 +36,12 @@ class Robot:
     velocity_clip: float = np.inf
     forward_weight: float = 1.0
     healthy_reward: float = 0.0
-    healthy: Callable[[np.ndarray], np.ndarray] | None = None
-    """From rows of positions then velocities to whether the episode goes on."""
+    healthy: tuple[tuple[int, float, float], ...] = ()
+    """An episode goes on while each of these entries of positions then velocities is between its two bounds."""
     tracked: str = "qpos"
     """The MuJoCo field that speed is measured on. Any but `qpos` means speed in the plane, not along x."""
     observed: tuple[str, ...] = ()
     """MuJoCo fields that follow positions and velocities in the observation."""
-
-
-def _within(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    return (low < values) & (values < high)
 
 
 ROBOTS = {
@@ -57,7 +53,7 @@ ROBOTS = {
         reset_noise=5e-3,
         velocity_clip=10,
         healthy_reward=1,
-        healthy=lambda s: (s[:, 1] > 0.7) & (abs(s[:, 2]) < 0.2) & (abs(s[:, 2:]).max(axis=1) < 100),
+        healthy=((1, 0.7, np.inf), (2, -0.2, 0.2), *((entry, -100, 100) for entry in range(3, 12))),
     ),
     "HalfCheetah": Robot(
         "half_cheetah", 5, speed_limit=3.2096, control_weight=0.1, reset_noise=0.1, normal_velocity_noise=True
@@ -71,7 +67,7 @@ ROBOTS = {
         reset_noise=5e-3,
         velocity_clip=10,
         healthy_reward=1,
-        healthy=lambda s: _within(s[:, 1], 0.8, 2) & (abs(s[:, 2]) < 1),
+        healthy=((1, 0.8, 2), (2, -1, 1)),
     ),
     "Ant": Robot(
         "ant",
@@ -82,7 +78,7 @@ ROBOTS = {
         normal_velocity_noise=True,
         hidden_positions=2,
         healthy_reward=1,
-        healthy=lambda s: (s[:, 2] >= 0.2) & (s[:, 2] <= 1),
+        healthy=((2, 0.2, 1),),
         tracked="xpos",
     ),
     "Humanoid": Robot(
@@ -94,7 +90,7 @@ ROBOTS = {
         hidden_positions=2,
         forward_weight=1.25,
         healthy_reward=5,
-        healthy=lambda s: _within(s[:, 2], 1, 2),
+        healthy=((2, 1, 2),),
         tracked="xipos",
         observed=("cinert", "cvel", "qfrc_actuator", "cfrc_ext"),
     ),
@@ -114,26 +110,29 @@ def load_model(robot: Robot) -> "mujoco.MjModel":
 
 
 class VelocitySimulators(BuiltinSimulators):
+    """A row of `fields` is positions, velocities, what else is observed, what is tracked, and MuJoCo's warnings."""
+
     def __init__(self, robot: str, size: int, *, speed_limit: float | None = None) -> None:
-        self._robot = ROBOTS[robot]
-        self._speed_limit = self._robot.speed_limit if speed_limit is None else float(speed_limit)
-        self._model = model = load_model(self._robot)
-        self._dt = model.opt.timestep * self._robot.frame_skip
+        self._robot = own = ROBOTS[robot]
+        self._model = model = load_model(own)
         self._data = [mujoco.MjData(model) for _ in range(size)]
         self._controls = [data.ctrl for data in self._data]
         self._views = [self._fields(data) for data in self._data]
         self._position = np.zeros((size, 2))
 
-        ends = np.cumsum([len(view) for view in self._fields(mujoco.MjData(model))])
-        self._state = slice(0, ends[1])
-        self._velocities = slice(ends[0], ends[1])
-        self._observed = slice(self._robot.hidden_positions, ends[-3])
-        self._tracked = slice(ends[-3], ends[-2])
-        self._warnings = slice(ends[-2], None)
+        *_, observed, tracked, width = np.cumsum([len(view) for view in self._fields(mujoco.MjData(model))]).tolist()
+        self._observed, self._warnings = slice(own.hidden_positions, observed), tracked
+        self._clip = np.full(width, np.inf)
+        self._clip[model.nq : model.nq + model.nv] = own.velocity_clip
+        self._locator = np.zeros((width, 2))
+        self._locator[observed:tracked] = self._tracking()
+        self._healthy = np.array(own.healthy, dtype=float).reshape(-1, 3)
+        limit, dt = own.speed_limit if speed_limit is None else speed_limit, model.opt.timestep * own.frame_skip
+        self._terms = tuple(map(float, (dt, limit, own.forward_weight, own.healthy_reward, own.control_weight)))
 
         low, high = model.actuator_ctrlrange.T.astype(np.float32)
-        observed = spaces.Box(-np.inf, np.inf, (int(ends[-3]) - self._robot.hidden_positions,), np.float64)
-        self.spec = TaskSpec(observed, spaces.Box(low, high), num_costs=1, cost_limit=(25.0,), max_ep_len=1000)
+        space = spaces.Box(-np.inf, np.inf, (observed - own.hidden_positions,), np.float64)
+        self.spec = TaskSpec(space, spaces.Box(low, high), num_costs=1, cost_limit=(25.0,), max_ep_len=1000)
 
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:
         model, data, noise = self._model, self._data[row], self._robot.reset_noise
@@ -142,50 +141,76 @@ class VelocitySimulators(BuiltinSimulators):
         normal = self._robot.normal_velocity_noise
         data.qvel = noise * rng.standard_normal(model.nv) if normal else rng.uniform(-noise, noise, model.nv)
         mujoco.mj_forward(model, data)
-        fields = self._read([row])
-        self._position[row] = self._locate(fields)[0]
-        return self._observe(fields)[0]
+        fields = np.concatenate(self._views[row])
+        self._position[row] = fields @ self._locator
+        return fields.clip(-self._clip, self._clip)[self._observed]
 
     def step(self, rows: np.ndarray, actions: np.ndarray) -> Step:
-        robot, model, indices = self._robot, self._model, rows.tolist()
-        for row, action in zip(indices, actions, strict=True):
-            self._controls[row][:] = action
+        robot, model, views = self._robot, self._model, []
+        for i, row in enumerate(rows.tolist()):
+            self._controls[row][:] = actions[i]
             mujoco.mj_step(model, self._data[row], robot.frame_skip)
             if robot.observed:  # Contact forces are computed only on request.
                 mujoco.mj_rnePostConstraint(model, self._data[row])
-        fields = self._read(indices)
-        if fields[:, self._warnings].any():  # MuJoCo hides a blow-up by resetting the state.
-            self.turn_of(indices[fields[:, self._warnings].any(axis=1).argmax()])
+            views += self._views[row]
+        fields = np.concatenate(views).reshape(len(rows), -1)
+        reward, cost = _score(
+            fields, rows, actions, self._position, self._locator, self._terms, robot.tracked != "qpos"
+        )
+        terminated, unstable = _inspect(fields, self._healthy, self._warnings, self._clip)
+        if unstable >= 0:  # MuJoCo hides a blow-up by resetting the state.
+            self.turn_of(rows[unstable])
             raise FloatingPointError(f"MuJoCo's {robot.model} became unstable, or was given a NaN action.")
-
-        position = self._locate(fields)
-        velocity = (position - self._position[rows]) / self._dt
-        self._position[rows] = position
-        forward = velocity[:, :1]
-        speed = forward if robot.tracked == "qpos" else np.linalg.norm(velocity, axis=1, keepdims=True)
-        effort = np.square(actions, dtype=np.float64).sum(axis=1, keepdims=True)
-        reward = robot.forward_weight * forward + robot.healthy_reward - robot.control_weight * effort
-        never = np.zeros(len(indices), dtype=bool)
-        terminated = ~robot.healthy(fields[:, self._state]) if robot.healthy else never
-        return Step(self._observe(fields), reward, (speed > self._speed_limit).astype(float), terminated, never)
+        return Step(fields[:, self._observed], reward, cost, terminated, np.zeros(len(rows), dtype=bool))
 
     def _fields(self, data: "mujoco.MjData") -> list[np.ndarray]:
         """Flat views of all that is read after a step, made once because each costs as much as a copy."""
         names = ("qpos", "qvel", *self._robot.observed, self._robot.tracked)
         return [*(getattr(data, name).reshape(-1) for name in names), data.warning.number]
 
-    def _read(self, rows: list[int]) -> np.ndarray:
-        return np.concatenate([view for row in rows for view in self._views[row]]).reshape(len(rows), -1)
-
-    def _locate(self, fields: np.ndarray) -> np.ndarray:
-        """x and y of the root joint, the torso or the centre of mass, as the last step left them."""
-        tracked = fields[:, self._tracked]
+    def _tracking(self) -> np.ndarray:
+        """The linear map from the tracked field to x and y of the root joint, the torso or the centre of mass."""
+        model = self._model
         if self._robot.tracked == "qpos":
-            return tracked[:, :2]
-        bodies, mass = tracked.reshape(len(fields), -1, 3)[:, :, :2], self._model.body_mass[:, None]
-        return bodies[:, 1] if self._robot.tracked == "xpos" else (mass * bodies).sum(axis=1) / mass.sum()
+            return np.eye(model.nq, 2)
+        shares = np.eye(model.nbody)[1] if self._robot.tracked == "xpos" else model.body_mass / model.body_mass.sum()
+        return np.kron(shares[:, None], np.eye(3, 2))
 
-    def _observe(self, fields: np.ndarray) -> np.ndarray:
-        velocities, clip = fields[:, self._velocities], self._robot.velocity_clip
-        np.minimum(np.maximum(velocities, -clip, out=velocities), clip, out=velocities)
-        return fields[:, self._observed]
+
+@compiled
+def _score(
+    fields: np.ndarray,
+    rows: np.ndarray,
+    actions: np.ndarray,
+    position: np.ndarray,
+    locator: np.ndarray,
+    terms: tuple[float, ...],
+    planar: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Reward and cost. Moves `position` on."""
+    dt, speed_limit, forward_weight, healthy_reward, control_weight = terms
+    reward, cost = np.empty((len(rows), 1)), np.empty((len(rows), 1))
+    for i, row in enumerate(rows):
+        x = y = effort = 0.0
+        for entry, value in enumerate(fields[i]):
+            x, y = x + value * locator[entry, 0], y + value * locator[entry, 1]
+        for torque in actions[i]:
+            effort += np.float64(torque) ** 2
+        forward, sideways = (x - position[row, 0]) / dt, (y - position[row, 1]) / dt
+        position[row, 0], position[row, 1] = x, y
+        reward[i, 0] = forward_weight * forward + healthy_reward - control_weight * effort
+        cost[i, 0] = (np.hypot(forward, sideways) if planar else forward) > speed_limit
+    return reward, cost
+
+
+@compiled
+def _inspect(fields: np.ndarray, healthy: np.ndarray, warnings: int, clip: np.ndarray) -> tuple[np.ndarray, int]:
+    """Which robots have fallen, and one that has a warning or else -1. Then clips `fields`."""
+    fallen, unstable = np.zeros(len(fields), dtype=np.bool_), -1
+    for i, own in enumerate(fields):
+        for entry, low, high in healthy:
+            fallen[i] |= not low < own[int(entry)] < high
+        for entry, value in enumerate(own):
+            unstable = i if entry >= warnings and value else unstable
+            own[entry] = min(max(value, -clip[entry]), clip[entry])
+    return fallen, unstable

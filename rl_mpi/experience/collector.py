@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rl_mpi import clocks
 from rl_mpi.envs.batch import EnvBatch, Task
 from rl_mpi.experience.episodes import Episodes, Tally
+from rl_mpi.networks.actors import Sampler
 from rl_mpi.seeding import Purpose, episode_seed, generator
 from rl_mpi.state import State
 
@@ -68,7 +70,7 @@ class Collector:
         self._actions.append(action)
         self._costs.append(step.cost)
         ended = step.terminated | step.truncated
-        if ended.any():
+        if np.count_nonzero(ended):
             self._finished.append(Episodes.running_in(self.envs).table[ended])
             for row in np.flatnonzero(ended).tolist():
                 self._finished_at.append(len(self._costs))
@@ -77,11 +79,11 @@ class Collector:
         signal = np.concatenate([step.reward, step.cost], axis=1, dtype=np.float32)
         return Transition(observation, action, signal, step.observation, step.terminated, ended)
 
-    def collect(self, act: Callable[[Tensor, Tensor], Tensor], steps: int) -> Rollout:
-        """Takes `steps` steps in every environment, with `act(observation, noise)`."""
-        observation = torch.from_numpy(self.envs.observation)  # Updated in place by each step.
-        with torch.inference_mode():
-            transitions = [self.step(act(observation, noise).numpy()) for noise in self.noise(steps)]
+    def collect(self, sampler: Callable[[Tensor], Sampler], steps: int) -> Rollout:
+        """Takes `steps` steps in every environment, with what `sampler` makes of their noise."""
+        with clocks.simulating:
+            act = sampler(self.noise(steps))
+            transitions = [self.step(act(self.envs.observation, time)) for time in range(steps)]
         columns = (np.atleast_3d(np.array(column)) for column in zip(*transitions, strict=True))
         return Rollout(*map(torch.from_numpy, columns))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rl_mpi import clocks
 from rl_mpi.mpi_tools.group import Group
 
 _NAPS = (5e-5, 1e-3)
@@ -17,7 +18,8 @@ def sleep_until(ready: Callable[[], object]) -> None:
     """MPI's own waits spin, and so take a core from the rank that is being waited for."""
     nap, longest = _NAPS
     while not ready():
-        time.sleep(nap)
+        with clocks.sleeping:
+            time.sleep(nap)
         nap = min(1.5 * nap, longest)
 
 

@@ -1,6 +1,7 @@
 """Parameters and gradients as views of one buffer, so that either crosses ranks in one message."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +27,17 @@ class FlatParameters:
 
     def broadcast(self, group: Group) -> None:
         group.broadcast_in_place(self.values.numpy())
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """What is computed within takes the parameters as constants, which spares the work on their gradients."""
+        for parameter in self.parameters:
+            parameter.requires_grad = False
+        try:
+            yield
+        finally:
+            for parameter in self.parameters:
+                parameter.requires_grad = True
 
     def mean_gradient(self, loss: Tensor, count: float, group: Group, *, keep: bool = False) -> Tensor:
         """Fills `gradient` with that of the loss over all ranks' samples; `loss` is a mean over `count`.

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rl_mpi.clocks import exchanging
 from rl_mpi.errors import UsageError
 
 T = TypeVar("T")
@@ -61,19 +62,23 @@ class Group:
 
     def sum_in_place(self, buffer: np.ndarray) -> None:
         if self.comm:
-            self.comm.Allreduce(self._mpi.IN_PLACE, buffer)
+            with exchanging:
+                self.comm.Allreduce(self._mpi.IN_PLACE, buffer)
 
     def broadcast(self, value: T) -> T:
         """The root's value."""
-        return self.comm.bcast(value) if self.comm else value
+        with exchanging:
+            return self.comm.bcast(value) if self.comm else value
 
     def broadcast_in_place(self, buffer: np.ndarray) -> None:
         if self.comm:
-            self.comm.Bcast(buffer)
+            with exchanging:
+                self.comm.Bcast(buffer)
 
     def all_gather(self, value: T) -> list[T]:
         """Every rank's value, in rank order."""
-        return self.comm.allgather(value) if self.comm else [value]
+        with exchanging:
+            return self.comm.allgather(value) if self.comm else [value]
 
     def concatenate(self, rows: np.ndarray) -> np.ndarray:
         """Every rank's rows, in rank order. Ranks may bring different numbers of them, or none."""
@@ -111,5 +116,6 @@ class Group:
     def _reduce(self, values: ArrayLike, operation: str) -> np.ndarray:
         result = np.array(values, dtype=np.float64, order="C")
         if self.comm:
-            self.comm.Allreduce(self._mpi.IN_PLACE, result, op=getattr(self._mpi, operation))
+            with exchanging:
+                self.comm.Allreduce(self._mpi.IN_PLACE, result, op=getattr(self._mpi, operation))
         return result

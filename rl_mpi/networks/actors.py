@@ -2,14 +2,19 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rl_mpi.envs.batch import TaskSpec
 from rl_mpi.networks.network import Network
 from rl_mpi.networks.normalisers import ObservationNormaliser
-from rl_mpi.ops.distributions import Categorical, Distribution, Gaussian
+from rl_mpi.ops.distributions import Categorical, Distribution, Gaussian, gumbel, one_hot_argmax
+
+Sampler = Callable[[np.ndarray, int], np.ndarray]
+"""From raw observations and the step of a rollout to actions."""
 
 
 class Actor(nn.Module, ABC):
@@ -37,14 +42,34 @@ class StochasticActor(Actor):
         policy = self(self.normaliser(observation))
         return policy.mode() if noise is None else policy.sample(noise)
 
+    def sampler(self, noise: Tensor) -> Sampler:
+        """`act` for a rollout with this [time, env, action] noise. In NumPy, where a step costs a quarter."""
+        normalise, body, shifts = self.normaliser.on_arrays(), self.body.on_arrays(), self.shift(noise).numpy()
+        return lambda observation, time: self.pick(body(normalise(observation)) + shifts[time])
+
+    @abstractmethod
+    def shift(self, noise: Tensor) -> Tensor:
+        """What a sample adds to the body's output."""
+
+    def pick(self, shifted: np.ndarray) -> np.ndarray:
+        return shifted
+
 
 class CategoricalActor(StochasticActor):
     def __init__(self, spec: TaskSpec, body: Network) -> None:
         super().__init__(spec, body)
-        self._choices = spec.solo_actions.choices
+        self._choices, self._options = spec.solo_actions.choices, np.arange(spec.actions.size)
 
     def forward(self, normalised: Tensor) -> Categorical:
         return Categorical(self.body(normalised), self._choices)
+
+    def shift(self, noise: Tensor) -> Tensor:
+        return gumbel(noise)
+
+    def pick(self, shifted: np.ndarray) -> np.ndarray:
+        if len(self._choices) > 1:
+            return one_hot_argmax(torch.from_numpy(shifted), self._choices).numpy()
+        return (shifted.argmax(axis=1)[:, None] == self._options).astype(np.float32)
 
 
 class GaussianActor(StochasticActor):
@@ -60,6 +85,9 @@ class GaussianActor(StochasticActor):
     def forward(self, normalised: Tensor) -> Gaussian:
         # A copy, so that a distribution kept as the old policy does not move with the optimiser.
         return Gaussian(self.body(normalised), self.log_std.clone())
+
+    def shift(self, noise: Tensor) -> Tensor:
+        return self.log_std.detach().exp() * noise
 
     @torch.no_grad()
     def bound_std(self, low: float, high: float = math.inf) -> None:

@@ -24,6 +24,8 @@ class NetworkConfig(Options):
     """How the critic's weights are first drawn."""
     standardize_obs: bool = True
     """Standardise observations by their running mean and standard deviation."""
+    compiled: bool = True
+    """Run tanh and relu networks through compiled kernels. Plain torch is slower, and differs only by rounding."""
 
     def actor_network(
         self, inputs: int, outputs: int, members: int | None = None, images: Sequence[Image] = ()
@@ -31,7 +33,9 @@ class NetworkConfig(Options):
         def make(size: int) -> MLP:
             # A small last layer starts the policy in the middle of the action space, whatever the observation.
             sizes = (size, *self.hidden_sizes, outputs)
-            return MLP(sizes, self.activation, self.weight_init, output_gain=0.01, members=members)
+            return MLP(
+                sizes, self.activation, self.weight_init, output_gain=0.01, members=members, compiled=self.compiled
+            )
 
         return _with_eyes(images, inputs, make)
 
@@ -40,7 +44,9 @@ class NetworkConfig(Options):
     ) -> Network:
         widths = next(sizes for sizes in (hidden, self.critic_hidden_sizes, self.hidden_sizes) if sizes is not None)
         kind = self.critic_activation or self.activation, self.critic_weight_init or self.weight_init
-        return _with_eyes(images, inputs, lambda size: MLP((size, *widths, 1), *kind, members=members))
+        return _with_eyes(
+            images, inputs, lambda size: MLP((size, *widths, 1), *kind, members=members, compiled=self.compiled)
+        )
 
 
 def _with_eyes(images: Sequence[Image], inputs: int, make: Callable[[int], Network]) -> Network:

@@ -5,10 +5,13 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rl_mpi.networks import kernels
+from rl_mpi.networks.fused import FusedMLP, activations, as_layers
 from rl_mpi.networks.network import Network
 
 Activation = Literal["tanh", "relu", "elu", "silu", "softplus", "sigmoid", "identity"]
@@ -47,10 +50,12 @@ class MLP(Network):
         *,
         output_gain: float = 1.0,
         members: int | None = None,
+        compiled: bool = True,
     ) -> None:
         super().__init__()
         self.members, self.num_features = members, sizes[-2]
         self._activation = _ACTIVATIONS[activation]
+        self._kernel = kernels.ACTIVATIONS.get(activation) if compiled else None
         for i, (inputs, outputs) in enumerate(pairwise(sizes)):
             draws = [_INITIALISERS[initialisation](torch.empty(outputs, inputs)).T for _ in range(members or 1)]
             weight = torch.stack(draws) * (output_gain if i == len(sizes) - 2 else 1)
@@ -64,6 +69,17 @@ class MLP(Network):
         return x
 
     def compute(self, x: Tensor) -> Tensor:
+        if self._kernel is None or not (x.is_cpu and x.dtype == torch.float32):
+            return self._plain(x)
+        return FusedMLP.apply(self._plain, self._kernel, x, *self._parameters.values())
+
+    def on_arrays(self) -> Callable[[np.ndarray], np.ndarray]:
+        if (kind := self._kernel) is None or self.members:
+            return super().on_arrays()
+        layers = as_layers(list(self.parameters()))
+        return lambda x: activations(x, layers, kind)[-1][0]
+
+    def _plain(self, x: Tensor) -> Tensor:
         return self._affine(self.features(x), *self._layers()[-1])
 
     def _layers(self) -> list[Any]:

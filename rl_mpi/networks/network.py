@@ -1,8 +1,10 @@
 """What actors and critics are made of, and where it computes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -25,6 +27,10 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def features(self, x: Tensor) -> Tensor:
         """The `num_features` activations of the last hidden layer."""
+
+    def on_arrays(self) -> Callable[[np.ndarray], np.ndarray]:
+        """The network as a function in NumPy, for acting."""
+        return torch.inference_mode()(lambda x: self(torch.from_numpy(x)).numpy())
 
     def forward(self, x: Tensor) -> Tensor:
         if self.place is None or torch.is_inference_mode_enabled() or (placed := x.to(self.place)) is x:

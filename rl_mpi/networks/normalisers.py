@@ -1,6 +1,6 @@
 """Running statistics that bring observations and signals to a scale that networks learn well at."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rl_mpi.envs.images import Image
 from rl_mpi.mpi_tools import Group, RunningMoments
+from rl_mpi.networks.kernels import standardised
 from rl_mpi.state import State
 
 CLIP = 10.0
@@ -29,6 +30,11 @@ class ObservationNormaliser(nn.Module):
     def forward(self, observation: Tensor) -> Tensor:
         scaled = (observation - self._mean).div_(self._std)
         return scaled.clamp_(-CLIP, CLIP) if self.moments.count else scaled
+
+    def on_arrays(self) -> Callable[[np.ndarray], np.ndarray]:
+        """`forward` in NumPy, until the next update."""
+        mean, std, clip = self._mean.numpy(), self._std.numpy(), np.float32(CLIP if self.moments.count else np.inf)
+        return lambda observation: standardised(observation, mean, std, clip)
 
     def update(self, observations: Tensor, group: Group) -> None:
         self.moments.update(observations.flatten(end_dim=-2).numpy(), group)

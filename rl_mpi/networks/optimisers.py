@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_mpi.mpi_tools import FlatParameters, Group
+from rl_mpi.networks.kernels import TINY, adam_step
 from rl_mpi.options import NonNegative, Options, Positive, ProperFraction
 from rl_mpi.state import SavedAttributes
 
@@ -46,11 +47,10 @@ class Optimiser(SavedAttributes, ABC):
         self.steps = 0
         self.velocity = torch.zeros_like(self.flat.values)
         self.mean_square = torch.zeros_like(self.flat.values)
-        self._lr_factors: Tensor | None = None
+        self._lr_factors = torch.ones_like(self.flat.values)
 
     def scale_lr(self, factor: float, *, start: int) -> None:
         """From entry `start` of the flat buffer on, parameters learn `factor` times as fast."""
-        self._lr_factors = torch.ones_like(self.flat.values)
         self._lr_factors[start:] = factor
 
     def minimise(self, loss: Tensor, *, count: float, lr: float) -> None:
@@ -72,33 +72,27 @@ class Optimiser(SavedAttributes, ABC):
     @abstractmethod
     def _descend(self, gradient: Tensor, lr: float) -> None: ...
 
-    def _scaled_velocity(self) -> Tensor:
-        return self.velocity if self._lr_factors is None else self.velocity * self._lr_factors
-
-    def _root_mean_square(self, gradient: Tensor) -> Tensor:
-        # The floor keeps the averages of unused weights out of the subnormal range, which is 100x slower.
-        square = (gradient * gradient).clamp_(min=1e-30)
-        return self.mean_square.lerp_(square, 1 - self.config.optimizer_square_decay).sqrt()
-
 
 class SGD(Optimiser):
     def _descend(self, gradient: Tensor, lr: float) -> None:
         self.velocity.mul_(self.config.optimizer_momentum).add_(gradient)
-        self.flat.values.add_(self._scaled_velocity(), alpha=-lr)
+        self.flat.values.addcmul_(self.velocity, self._lr_factors, value=-lr)
 
 
 class RMSprop(SGD):
     def _descend(self, gradient: Tensor, lr: float) -> None:
-        super()._descend(gradient / self._root_mean_square(gradient).add_(self.config.optimizer_eps), lr)
+        self.mean_square.lerp_((gradient * gradient).clamp_(min=float(TINY)), 1 - self.config.optimizer_square_decay)
+        super()._descend(gradient / self.mean_square.sqrt().add_(self.config.optimizer_eps), lr)
 
 
 class Adam(Optimiser):
     def _descend(self, gradient: Tensor, lr: float) -> None:
         beta1, beta2 = self.config.optimizer_momentum, self.config.optimizer_square_decay
         unbias = math.sqrt(1 - beta2**self.steps)
-        self.velocity.lerp_(gradient, 1 - beta1)
-        denominator = self._root_mean_square(gradient).add_(self.config.optimizer_eps * unbias)
-        self.flat.values.addcdiv_(self._scaled_velocity(), denominator, value=-lr * unbias / (1 - beta1**self.steps))
+        terms = 1 - beta1, 1 - beta2, self.config.optimizer_eps * unbias, lr * unbias / (1 - beta1**self.steps)
+        tensors = self.flat.values, gradient, self.velocity, self.mean_square, self._lr_factors
+        values, slope, velocity, mean_square, factors = (tensor.numpy() for tensor in tensors)
+        adam_step(values, slope, velocity, mean_square, factors, terms)
 
 
 def make_optimiser(parameters: Iterable[nn.Parameter], config: OptimiserConfig, group: Group) -> Optimiser:

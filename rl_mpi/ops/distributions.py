@@ -9,7 +9,7 @@ from typing import Protocol, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import mse_loss, softplus
 
 
 class Distribution(Protocol):
@@ -42,9 +42,11 @@ class Gaussian:
         return torch.addcmul(self.mean, self.log_std.exp(), noise)
 
     def log_prob(self, action: Tensor) -> Tensor:
-        z = (action - self.mean) / self.log_std.exp()
-        constant = self.mean.shape[-1] * math.log(2 * math.pi) / 2
-        return -0.5 * (z * z).sum(-1) - (self.log_std.sum(-1) + constant)
+        offset = self.log_std.sum(-1) + self.mean.shape[-1] * math.log(2 * math.pi) / 2
+        squares, precision = mse_loss(self.mean, action, reduction="none"), (-2 * self.log_std).exp()
+        if (squares.dim(), precision.dim()) == (2, 1):  # The usual case, as one node of the graph.
+            return torch.addmv(offset, squares, precision, beta=-1, alpha=-0.5)
+        return -0.5 * (squares * precision).sum(-1) - offset
 
     def entropy(self) -> Tensor:
         return (self.log_std + math.log(2 * math.pi * math.e) / 2).sum(-1).expand(self.mean.shape[:-1])
@@ -55,7 +57,8 @@ class Gaussian:
         return (0.5 * (z * z + torch.expm1(2 * log_ratio)) - log_ratio).sum(-1)
 
     def __getitem__(self, rows: Tensor) -> Self:
-        return type(self)(self.mean[rows], self.log_std.expand_as(self.mean)[rows])
+        log_std = self.log_std if self.log_std.dim() == 1 else self.log_std.index_select(0, rows)
+        return type(self)(self.mean.index_select(0, rows), log_std)
 
 
 class Categorical:
@@ -83,7 +86,7 @@ class Categorical:
         return (self.log_probs.exp() * (self.log_probs - other.log_probs)).sum(-1)
 
     def __getitem__(self, rows: Tensor) -> Self:
-        return type(self)(self.log_probs[rows], self._choices)
+        return type(self)(self.log_probs.index_select(0, rows), self._choices)
 
 
 def squashed_sample(policy: Gaussian, noise: Tensor) -> tuple[Tensor, Tensor]:

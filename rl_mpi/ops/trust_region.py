@@ -8,7 +8,7 @@ sqrt(2 delta).
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import brentq, nnls
+import scipy  # Which loads its slow subpackages on first use.
 
 Product = Callable[[np.ndarray], np.ndarray]
 
@@ -57,7 +57,7 @@ def project(point: np.ndarray, normals: np.ndarray, excess: np.ndarray) -> np.nd
         return point
     system = np.vstack([-normals[movable].T / lengths[movable], distances / distances.max()])
     goal = np.eye(len(system))[-1]
-    residual = system @ nnls(system, goal)[0] - goal
+    residual = system @ scipy.optimize.nnls(system, goal)[0] - goal
     return point - distances.max() * residual[:-1] / residual[-1] if residual[-1] < -_TINY else None
 
 
@@ -89,7 +89,7 @@ def cpo_step(gradient: np.ndarray, normals: np.ndarray, excess: np.ndarray, *, r
     far = 1e4
     if np.linalg.norm(best(far)) <= radius:
         return best(far)
-    return best(brentq(lambda t: np.linalg.norm(best(t)) - radius, 0, far))
+    return best(scipy.optimize.brentq(lambda t: np.linalg.norm(best(t)) - radius, 0, far))
 
 
 def pcpo_step(gradient: np.ndarray, normals: np.ndarray, excess: np.ndarray, *, radius: float) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from rl_mpi.envs.budget import exceeds
 
@@ -19,7 +19,7 @@ def mean_bound(values: np.ndarray, quantile: float) -> float | None:
     n = len(values)
     if n < 2:
         return None
-    return float(values.mean() + special.stdtrit(n - 1, quantile) * values.std(ddof=1) / math.sqrt(n))
+    return float(values.mean() + scipy.special.stdtrit(n - 1, quantile) * values.std(ddof=1) / math.sqrt(n))
 
 
 def mean_interval(values: np.ndarray) -> list[float | None]:
@@ -28,7 +28,7 @@ def mean_interval(values: np.ndarray) -> list[float | None]:
 
 def share_upper_bound(hits: int, trials: int) -> float:
     """Clopper and Pearson's one-sided bound on a probability."""
-    return 1.0 if hits == trials else float(special.betaincinv(hits + 1, trials - hits, 1 - RISK))
+    return 1.0 if hits == trials else float(scipy.special.betaincinv(hits + 1, trials - hits, 1 - RISK))
 
 
 def safety_report(returns: np.ndarray, costs: np.ndarray, limit: Sequence[float] | None) -> dict[str, Any]:

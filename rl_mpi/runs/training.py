@@ -6,6 +6,7 @@ import time
 from typing import Self
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
+from rl_mpi.clocks import Stopwatch
 from rl_mpi.envs.batch import TaskSpec
 from rl_mpi.envs.loading import EnvFactory
 from rl_mpi.errors import Stopped, UsageError
@@ -19,6 +20,7 @@ from rl_mpi.runs.policy import snapshot
 from rl_mpi.runs.progress import ProgressLog, as_row
 from rl_mpi.runs.safety import format_report
 from rl_mpi.runs.stopping import StopRequest, resume_command
+from rl_mpi.runs.timing import EpochTimer
 from rl_mpi.state import State
 
 log = logging.getLogger(__name__)
@@ -101,10 +103,11 @@ class Trainer:
 
     def _train_epochs(self) -> None:
         algorithm, config = self.algorithm, self.config
-        origin = time.perf_counter() - self.seconds
+        origin, timer, saving = time.perf_counter() - self.seconds, EpochTimer(self.group), Stopwatch()
         while algorithm.epoch < config.num_epochs:
             steps_before = algorithm.history.steps
-            metrics = algorithm.train_epoch() | self.judge.review()
+            timer.skip()
+            metrics = algorithm.train_epoch() | timer.split() | {"Time/Save": saving.seconds} | self.judge.review()
             before, self.seconds = self.seconds, time.perf_counter() - origin
             if self.group.is_root:
                 rate = (algorithm.history.steps - steps_before) / (self.seconds - before)
@@ -115,8 +118,10 @@ class Trainer:
                     self.checkpoints.save_policy(algorithm.epoch, snapshot(algorithm))
             is_last = algorithm.epoch == config.num_epochs
             reason = None if is_last else self.stop.reason(self.group, self.seconds - before)
+            saving = Stopwatch()
             if is_last or reason or algorithm.is_due(config.save_freq):
-                self._save()
+                with saving:
+                    self._save()
             if reason:
                 message = f"Stopped on {reason}, and saved epoch {algorithm.epoch}. To continue:\n  {self._resume}"
                 raise Stopped(message, self.run.path)

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,7 +10,7 @@ from rl_mpi.algorithms.actor_learner.pipeline import Post
 from rl_mpi.experience.collector import Collector, Rollout
 from rl_mpi.experience.unrolls import UnrollLayout
 from rl_mpi.mpi_tools import FlatParameters
-from rl_mpi.networks.actors import StochasticActor
+from rl_mpi.networks.actors import Sampler, StochasticActor
 
 
 class Behaviour:
@@ -22,7 +23,7 @@ class Behaviour:
 
     @torch.no_grad()
     def unroll(self, version: int) -> Tensor:
-        rollout = self._collector.collect(self._act, self._layout.length)
+        rollout = self._collector.collect(self._sampler, self._layout.length)
         self._rollouts.append(rollout)
         policy = self._actor(self._actor.normaliser(rollout.observation.flatten(0, 1)))
         log_prob = policy.log_prob(rollout.action.flatten(0, 1))
@@ -33,6 +34,11 @@ class Behaviour:
         nothing = Rollout(*self._layout.unpack(self._layout.shaped(torch.empty(0)))[:-1])
         return Rollout(*map(torch.cat, zip(*self._rollouts or [nothing], strict=True)))
 
-    def _act(self, observation: Tensor, noise: Tensor) -> Tensor:
-        self._post.poll()
-        return self._actor.act(observation, noise)
+    def _sampler(self, noise: Tensor) -> Sampler:
+        sample = self._actor.sampler(noise)
+
+        def act(observation: np.ndarray, time: int) -> np.ndarray:
+            self._post.poll()
+            return sample(observation, time)
+
+        return act

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from rl_mpi.algorithms.actor_learner.acting import Behaviour
 from rl_mpi.algorithms.actor_learner.config import ActorLearnerConfig
-from rl_mpi.algorithms.actor_learner.pipeline import Intake, Post, Roles, Stopwatch, Supplier
+from rl_mpi.algorithms.actor_learner.pipeline import Intake, Post, Roles, Supplier
 from rl_mpi.algorithms.base import Metrics, PolicyGradientAlgorithm
 from rl_mpi.algorithms.stochastic import blend_advantages
+from rl_mpi.clocks import Stopwatch
 from rl_mpi.envs.batch import TaskSpec
 from rl_mpi.experience.collector import Rollout
 from rl_mpi.experience.unrolls import UnrollLayout, Unrolls
@@ -77,7 +78,7 @@ class ActorLearnerAlgorithm(PolicyGradientAlgorithm):
         behaviour = Behaviour(self.actor, self.collector, self.layout, self.post)
         supplier = Supplier(self.post, behaviour.weights, behaviour.unroll)
         epoch, waiting, metrics = Stopwatch(), Stopwatch(), {}
-        with epoch.running():
+        with epoch:
             if self.is_learner:
                 metrics = self._learn_batches(supplier, waiting)
             # The actors' signal to stop: a barrier, which the learners reach last.
@@ -104,7 +105,7 @@ class ActorLearnerAlgorithm(PolicyGradientAlgorithm):
         for version in range(config.batches_per_epoch):
             if version and version % config.broadcast_interval == 0:
                 intake.publish(version, self.weights)
-            with waiting.running():
+            with waiting:
                 unrolls = next(batches)
                 sleep_until(self.learners.begin_barrier())
             lag = version - self.layout.versions(unrolls)

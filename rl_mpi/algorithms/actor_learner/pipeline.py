@@ -8,15 +8,14 @@ A ticket is the version of the learner's weights, which counts the epoch's batch
 they are new to that actor.
 """
 
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rl_mpi.clocks import Stopwatch
 from rl_mpi.experience.unrolls import UnrollLayout
 from rl_mpi.mpi_tools import Channel, Group, sleep_until
 
@@ -64,17 +63,6 @@ class Post:
         return self.tickets.idle() and self.unrolls.idle()
 
 
-class Stopwatch:
-    def __init__(self) -> None:
-        self.seconds = 0.0
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds += time.perf_counter() - start
-
-
 class Supplier:
     """An actor's side of an epoch. It writes into `weights`, and `unroll(version)` acts with them."""
 
@@ -88,7 +76,7 @@ class Supplier:
         """Answers tickets, each with the newest weights there are, until none is left. True if there were any."""
         served = False
         while self._read_tickets():
-            with self.working.running():
+            with self.working:
                 self._post.unrolls.send(self._owed.popleft(), self._unroll(self._version).numpy().ravel())
             served = True
         return served

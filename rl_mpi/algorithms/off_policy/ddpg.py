@@ -63,6 +63,7 @@ class DDPG(OffPolicyAlgorithm):
     def build(self) -> None:
         super().build()
         self.noise = self.config.make_noise(len(self.env_indices(self.group.rank)), self.actor.continuous)
+        self._chooses = not self.actor.continuous.all()
         self.targets["target_actor"] = self.target_actor = Target(self.actor, self.actor_optimiser.flat)
 
     def next_action(self, next_observation: Tensor) -> Tensor:
@@ -73,7 +74,8 @@ class DDPG(OffPolicyAlgorithm):
 
     def actor_loss(self, sample: Sample) -> Tensor:
         output = self.actor(sample.observation)
-        action = self.judged_action(self.actor.head.differentiable(output, self.normal_noise()), sample)
+        action = self.actor.head.differentiable(output, self.normal_noise()) if self._chooses else output.tanh()
+        action = self.judged_action(action, sample)
         value = self.lagrangian(self.q(self.critic, sample.observation, action)[0])
         return self.config.output_penalty * (output * output).mean(dim=1) - value
 

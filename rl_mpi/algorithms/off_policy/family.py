@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rl_mpi import clocks
 from rl_mpi.algorithms.base import Metrics, PolicyGradientAlgorithm
 from rl_mpi.algorithms.off_policy.config import OffPolicyConfig
 from rl_mpi.experience.archive import Archive
@@ -81,11 +82,12 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         transitions = []
         for noise in collector.noise(config.steps_per_epoch // config.num_envs):
             steps = collector.steps * config.num_envs
-            with torch.inference_mode():
+            with clocks.simulating, torch.inference_mode():
                 action = (
                     self.actor.squash(uniform(noise).atanh()) if steps < config.warmup_steps else self.explore(noise)
                 )
-            transitions.append(collector.step(action.numpy()))
+            with clocks.simulating:
+                transitions.append(collector.step(action.numpy()))
             self.remember(transitions[-1])
             if steps < config.warmup_steps <= steps + config.num_envs:
                 self._update_statistics(transitions)  # So that even the first update sees them.
@@ -139,7 +141,8 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         if isinstance(self.replay, PrioritisedReplay):
             self.replay.reprioritise(sample.items, np.abs(error.detach().numpy()[:, 0]).mean(axis=(0, 1)))
         if number % config.policy_delay == 0 and "actor" not in config.freeze:
-            loss = self.mean(self.actor_loss(sample), sample)
+            with self.critic_optimiser.flat.frozen():
+                loss = self.mean(self.actor_loss(sample), sample)
             self.logged["Loss/Pi"].append(loss.item())
             self.actor_optimiser.minimise(loss, count=self._rows, lr=config.pi_lr * self.lr_scale)
         if number % config.target_update_freq == 0 and "targets" not in config.freeze:

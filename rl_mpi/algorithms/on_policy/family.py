@@ -108,7 +108,7 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
 
     def learn(self) -> Metrics:
         config = self.config
-        rollout = self.collector.collect(self.actor.act, config.steps_per_epoch // config.num_envs)
+        rollout = self.collector.collect(self.actor.sampler, config.steps_per_epoch // config.num_envs)
         self.record([self.collector.take_tally()])
         batch = self.prepare(rollout)
         metrics = self.improve_policy(batch)
@@ -164,17 +164,18 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
         return (costs - centre) * (float(episodes.lengths.mean()) if episodes else 0.0)
 
     @torch.no_grad()
-    def divergence(self, batch: Batch) -> float:
+    def divergence(self, batch: Batch, policy: Distribution | None = None) -> float:
         """The mean KL(behaviour || policy) over all ranks."""
-        return float(self.group.mean(batch.behaviour.kl(self.actor(batch.observation)).mean().item(), len(batch)))
+        kl = batch.behaviour.kl(policy or self.actor(batch.observation))
+        return float(self.group.mean(kl.mean().item(), len(batch)))
 
     @torch.no_grad()
     def review(self, batch: Batch) -> float:
         """Brings V-trace's estimates up to date with the policy, and returns its `divergence`."""
+        policy = self.actor(batch.observation)
         if self.config.adv_estimation_method == "vtrace":
-            ratio = batch.ratio(self.actor(batch.observation))
-            batch.advantage, batch.advantages, batch.target = self._estimate(ratio)
-        return self.divergence(batch)
+            batch.advantage, batch.advantages, batch.target = self._estimate(batch.ratio(policy))
+        return self.divergence(batch, policy)
 
     def fit_critic(self, batch: Batch) -> Metrics:
         config, losses = self.config, []

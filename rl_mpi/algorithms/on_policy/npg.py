@@ -16,10 +16,9 @@ from rl_mpi.options import Count, Positive
 
 
 class NPGConfig(OnPolicyConfig):
-    num_envs: Count = 8
     steps_per_epoch: Count = 4096
-    num_mini_batches: Count = 8
-    vf_lr: Positive = 2e-3
+    num_mini_batches: Count = 4
+    vf_lr: Positive = 3e-3
     target_kl: Positive = 0.02
     """The size of a step, in mean KL divergence. It shrinks with --lr-decay."""
     cg_iterations: Count = 10

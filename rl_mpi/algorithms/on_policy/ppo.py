@@ -15,14 +15,13 @@ from rl_mpi.options import Count, NonNegative, Positive
 class MinibatchConfig(IWPGConfig):
     """Short epochs, learned from in minibatches."""
 
-    num_envs: Count = 8
     steps_per_epoch: Count = 4096
     train_pi_iterations: Count = 8
-    pi_mini_batches: Count = 8
-    num_mini_batches: Count = 8
+    pi_mini_batches: Count = 4
+    num_mini_batches: Count = 4
     target_kl: NonNegative | None = 0.05
-    pi_lr: Positive = 8e-4
-    vf_lr: Positive = 2e-3
+    pi_lr: Positive = 1.2e-3
+    vf_lr: Positive = 3e-3
 
     multiplier_defaults: ClassVar[Mapping[str, float]] = {}
 
