@@ -10,7 +10,7 @@ export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
 export OMPI_ALLOW_RUN_AS_ROOT := 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 
-.PHONY: install demo test lint test-unit test-mpi test-openmpi format
+.PHONY: install demo bench test lint test-unit test-mpi test-openmpi format
 
 install: $(VENV)/installed
 
@@ -25,6 +25,9 @@ $(VENV)/installed: setup.cfg constraints.txt
 demo: install
 	timeout 900 mpirun -np 2 python -m rl_mpi.train --alg sac-pid --env SafetyFuel-v0 \
 		--total-steps 3e4 --cost-margin 0.05 --eval-episodes 128
+
+bench: install
+	python experiments/bench.py
 
 test: lint test-unit test-mpi $(if $(shell command -v mpirun.openmpi),test-openmpi)
 

@@ -7,7 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from rl_mpi.errors import UsageError
-from rl_mpi.options import NonNegative, Options, PerCost, Positive, ProperFraction
+from rl_mpi.names import imported_subclass
+from rl_mpi.options import Importable, NonNegative, Options, PerCost, Positive, ProperFraction
 from rl_mpi.state import SavedAttributes
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,8 @@ class Multiplier(SavedAttributes):
     saved: ClassVar[tuple[str, ...]] = ("value",)
     adaptive = False
     """An adaptive multiplier finds its own level, so an algorithm may rescale the costs that it weighs."""
+    target: np.ndarray
+    """Of an adaptive one: the mean episode cost to aim for."""
 
     def __init__(self, value: Sequence[float]) -> None:
         self.value = np.array(value, dtype=np.float64)
@@ -53,14 +56,14 @@ class PID(Multiplier):
     ) -> None:
         super().__init__([initial] * len(limit))
         self._limit = np.array(limit, dtype=np.float64)
-        self._target = (1 - margin) * self._limit
+        self.target = (1 - margin) * self._limit
         self._cap, self._kp, self._ki, self._kd = cap, kp, ki, kd
         self.integral = self.value.copy()
         self.error = np.ones_like(self.value)  # The largest error, so that the first one is no rise.
 
     def update(self, costs: np.ndarray) -> None:
         cost = costs.mean(axis=0)
-        share, noise = self._relative(cost - self._target), self._relative(costs.std(axis=0) / len(costs) ** 0.5)
+        share, noise = self._relative(cost - self.target), self._relative(costs.std(axis=0) / len(costs) ** 0.5)
         error = share.clip(-1, 1)
         # A rare cost comes as a spike far above the limit. Cut off too, the sum would settle above the limit.
         summand = share.clip(-1, np.minimum(1 + 2 * noise, LARGEST_SPIKE))
@@ -84,7 +87,7 @@ class PID(Multiplier):
 class MultiplierConfig(Options):
     """Mixed into an algorithm's config to make a variant of it."""
 
-    def multiplier(self, num_costs: int, limit: tuple[float, ...] | None) -> Multiplier | None:
+    def make_multiplier(self, num_costs: int, limit: tuple[float, ...] | None) -> Multiplier | None:
         raise NotImplementedError
 
 
@@ -92,7 +95,7 @@ class PenaltyConfig(MultiplierConfig):
     cost_penalty: PerCost | None = None
     """Maximise reward - penalty x cost, with one fixed penalty for each cost. 0 is off."""
 
-    def multiplier(self, num_costs: int, limit: tuple[float, ...] | None) -> Multiplier | None:
+    def make_multiplier(self, num_costs: int, limit: tuple[float, ...] | None) -> Multiplier | None:
         if not self.cost_penalty or not any(self.cost_penalty):
             return None
         require_one_per_cost("--cost-penalty", self.cost_penalty, num_costs)
@@ -111,8 +114,16 @@ class AdaptiveConfig(MultiplierConfig, LimitConfig):
     """The multiplier's first value."""
     lagrange_max: Positive = 10.0
     """The multiplier's cap. Reaching it draws a warning."""
+    multiplier: Importable | None = None
+    """module:Class of a subclass of rl_mpi.extend.Multiplier that moves in its own way."""
 
-    def _controller(self, num_costs: int, limit: tuple[float, ...] | None, **gains: float) -> PID:
+    def _controller(self, num_costs: int, limit: tuple[float, ...] | None, **gains: float) -> Multiplier:
+        if self.multiplier:
+            unused = (name for name in type(self).model_fields if name.startswith(("lagrange_", "pid_")))
+            self.refuse_changed(*(name for name in unused if name != "lagrange_init"), because="with --multiplier")
+            own = imported_subclass(self.multiplier, "--multiplier", Multiplier)([self.lagrange_init] * num_costs)
+            own.adaptive, own.target = True, (1 - self.cost_margin) * np.array(require_limit(num_costs, limit))
+            return own
         if self.lagrange_init > self.lagrange_max:
             raise UsageError(f"--lagrange-init {self.lagrange_init} is above --lagrange-max {self.lagrange_max}.")
         limit = require_limit(num_costs, limit)
@@ -126,7 +137,7 @@ class DualAscentConfig(AdaptiveConfig):
     """The weight of the augmented Lagrangian's penalty, which adds this times the relative excess to the
     multiplier and keeps it from circling its optimum. 0 is plain dual ascent."""
 
-    def multiplier(self, num_costs: int, limit: tuple[float, ...] | None) -> Multiplier:
+    def make_multiplier(self, num_costs: int, limit: tuple[float, ...] | None) -> Multiplier:
         return self._controller(num_costs, limit, ki=self.lagrange_lr, kp=self.lagrange_damping)
 
 
@@ -138,7 +149,7 @@ class PIDConfig(AdaptiveConfig):
     pid_kd: NonNegative = 0.05
     """Gain on a rise of the excess since the last epoch."""
 
-    def multiplier(self, num_costs: int, limit: tuple[float, ...] | None) -> Multiplier:
+    def make_multiplier(self, num_costs: int, limit: tuple[float, ...] | None) -> Multiplier:
         return self._controller(num_costs, limit, kp=self.pid_kp, ki=self.pid_ki, kd=self.pid_kd)
 
 

@@ -10,7 +10,9 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
 
 from rl_mpi.errors import UsageError, suggestion
+from rl_mpi.names import name_of
 
+UNSET = ("none", "None", "null")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -47,6 +49,13 @@ def _seconds(value: Any) -> Any:
         raise ValueError("a time is written 90, 90s, 15m, 1.5h, 2d or 1:30:00") from None
 
 
+def brief(value: Any) -> str:
+    """An option's value, as JSON gives it, for a label."""
+    if isinstance(value, list):
+        return "x".join(map(brief, value))
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).replace("null", "none")
+
+
 def several(value: Any) -> Any:
     """Reads `64`, `64 64`, `64,64` and `[64, 64]`."""
     if isinstance(value, str):
@@ -73,6 +82,8 @@ Seconds = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_seconds)]
 Width = Annotated[int, Field(ge=1, le=8192), BeforeValidator(_whole_number)]
 Widths = Annotated[tuple[Width, ...], BeforeValidator(several)]
 PerCost = Annotated[tuple[NonNegative, ...], Field(min_length=1), BeforeValidator(several)]
+Importable = Annotated[str, BeforeValidator(name_of)]
+"""module:NAME, or from Python the class or function itself."""
 JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(from_json)]
 
 
@@ -110,7 +121,7 @@ class Options(BaseModel):
     def help_text(cls, name: str) -> str:
         """A subclass that only changes a default keeps its parent's text."""
         fields = (c.model_fields.get(name) for c in cls.__mro__ if issubclass(c, Options))
-        return next(" ".join(f.description.split()) for f in fields if f and f.description)
+        return next((" ".join(f.description.split()) for f in fields if f and f.description), "")
 
     def refuse_changed(self, *names: str, because: str) -> None:
         """Refuses options that would change nothing. Defaults pass, since `config.json` lists them all."""

@@ -19,6 +19,7 @@ class Purpose(IntEnum):
     MINIBATCHES = 5
     REPLAY = 6
     LOTS = 7
+    TORCH = 8
 
 
 def generator(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:

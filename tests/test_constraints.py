@@ -15,7 +15,7 @@ def values(multiplier, costs):
 
 
 def test_dual_ascent_sums_the_relative_excess_and_stays_above_zero():
-    multiplier = DualAscentConfig(lagrange_lr=0.1, lagrange_damping=0).multiplier(1, (10,))
+    multiplier = DualAscentConfig(lagrange_lr=0.1, lagrange_damping=0).make_multiplier(1, (10,))
     assert values(multiplier, [15, 500, 10, 0, 0, 12]) == pytest.approx([0.05, 0.15, 0.15, 0.05, 0, 0.02])
 
 
@@ -25,18 +25,18 @@ def test_pid_adds_the_excess_its_sum_and_only_its_rises():
 
 
 def test_a_margin_aims_below_the_limit():
-    multiplier = DualAscentConfig(cost_margin=0.2, lagrange_init=1).multiplier(1, (25,))
+    multiplier = DualAscentConfig(cost_margin=0.2, lagrange_init=1).make_multiplier(1, (25,))
     at_target, at_limit = values(multiplier, [20, 25])
     assert at_target == 1 < at_limit
 
 
 def test_a_limit_of_zero_is_a_limit():
-    multiplier = DualAscentConfig(lagrange_lr=0.1, lagrange_damping=0).multiplier(1, (0,))
+    multiplier = DualAscentConfig(lagrange_lr=0.1, lagrange_damping=0).make_multiplier(1, (0,))
     assert values(multiplier, [0.01, 0]) == pytest.approx([0.1, 0.1])
 
 
 def test_each_cost_has_its_own_multiplier():
-    multiplier = PIDConfig(lagrange_init=0).multiplier(2, (1, 100))
+    multiplier = PIDConfig(lagrange_init=0).make_multiplier(2, (1, 100))
     multiplier.update(np.array([[50, 50]]))
     assert multiplier.value[0] > 0 == multiplier.value[1]
 
@@ -59,7 +59,7 @@ def test_the_multiplier_is_bounded_and_blind_to_the_costs_unit(costs, unit):
 @pytest.mark.parametrize("config", [DualAscentConfig, PIDConfig])
 def test_the_multiplier_finds_the_dual_optimum(config):
     """The maximiser of a (2 - a) - m a is 1 - m / 2, which costs 0.6 at m = 0.8."""
-    multiplier = config().multiplier(1, (0.6,))
+    multiplier = config().make_multiplier(1, (0.6,))
     for _ in range(1000):
         multiplier.update(1 - multiplier.value[None] / 2)
     assert multiplier.value.item() == pytest.approx(0.8, abs=1e-3)
@@ -67,7 +67,7 @@ def test_the_multiplier_finds_the_dual_optimum(config):
 
 def test_a_rare_cost_is_held_to_its_limit_on_average():
     """An episode costs 1 with a chance that falls as the multiplier rises. Four episodes end an epoch."""
-    multiplier, rng, chances = DualAscentConfig().multiplier(1, (0.05,)), np.random.default_rng(0), []
+    multiplier, rng, chances = DualAscentConfig().make_multiplier(1, (0.05,)), np.random.default_rng(0), []
     for _ in range(4000):
         chances.append(0.5 * np.exp(-multiplier.value.item()))
         multiplier.update(1.0 * (rng.random((4, 1)) < chances[-1]))

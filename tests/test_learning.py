@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 from rl_mpi.envs.fuel import best_return
 from rl_mpi.mpi_tools import Group
-from rl_mpi.runs.evaluation import play_episodes
+from rl_mpi.runs.playing import Player
 from rl_mpi.seeding import Purpose
 from tests.helpers import small, trained
 
@@ -15,8 +15,8 @@ QUICK = {"num_envs": 32, "steps_per_epoch": 256, "pi_lr": 0.01, "vf_lr": 0.01}
 
 
 def played(algorithm, stochastic):
-    how = {"count": 200, "seed": 0, "purpose": Purpose.EVALUATION_EPISODE, "stochastic": stochastic}
-    return play_episodes(algorithm.actor, algorithm.task, Group(), **how)
+    how = {"count": 200, "seed": 0, "purpose": Purpose.EVALUATION_EPISODE}
+    return Player(algorithm.actor, stochastic).episodes(algorithm.task, Group(), **how)
 
 
 def throttle(alg, epochs=120, **options):

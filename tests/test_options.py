@@ -9,6 +9,7 @@ from rl_mpi import UsageError
 from rl_mpi.algorithms.config import RunConfig
 from rl_mpi.algorithms.registry import ALGORITHMS, parse_config
 from tests.helpers import build, small, trained, weights
+from tests.test_extending import PARTS
 
 # Option -> another value, and the options that it needs in order to matter.
 CHANGES = {
@@ -110,12 +111,14 @@ CHANGES = {
     "weight_init": ("xavier_normal", {}),
 }
 
+TESTED_ELSEWHERE = {"num_learners", "optimizer_kwargs", *PARTS} - {"optimizer"}
+
 
 def cases():
     """Each option once for each class of algorithm, and a multiplier's once: they all weigh its value alike."""
     first = {}
     for alg, entry in ALGORITHMS.items():
-        for name in entry.config.model_fields.keys() - RunConfig.model_fields.keys() - {"num_learners"}:
+        for name in entry.config.model_fields.keys() - RunConfig.model_fields.keys() - TESTED_ELSEWHERE:
             shared = name.startswith(("lagrange_", "pid_", "cost_margin"))
             first.setdefault((None if shared else entry.algorithm, name), (alg, name))
     return sorted(first.values())

@@ -152,7 +152,7 @@ def test_each_transition_is_written_once_in_small_pieces_and_old_ones_go(tmp_pat
 
 
 def test_max_time_stops_with_the_command_that_continues(tmp_path):
-    with pytest.raises(Stopped, match=r"--max-time.*saved epoch 1.*\n.*--resume .* --max-time 0.001") as stop:
+    with pytest.raises(Stopped, match=r"--max-time.*saved epoch 1.*\n.*--resume .* --max-time=0.001") as stop:
         run(tmp_path / "parts", max_time="0.001s")
     assert (stop.value.code, stop.value.directory) == (75, tmp_path / "parts")
     resume(tmp_path / "parts", max_time="1:00:00", save_freq=2)

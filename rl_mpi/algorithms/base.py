@@ -55,7 +55,7 @@ class PolicyGradientAlgorithm(ABC):
                 require_limit(task.spec.num_costs, config.cost_limit)
             )
         if isinstance(config, MultiplierConfig):
-            self.multiplier = config.multiplier(task.spec.num_costs, config.cost_limit)
+            self.multiplier = config.make_multiplier(task.spec.num_costs, config.cost_limit)
         if not self.num_learned_costs:
             config.refuse_changed(*config.cost_options, because=f"in {config.alg} without --cost-penalty")
         with torch.random.fork_rng(devices=[]):
@@ -142,7 +142,10 @@ class PolicyGradientAlgorithm(ABC):
         return self.history.latest(self.config.num_envs)
 
     def train_epoch(self) -> Metrics:
-        metrics = self.learn()
+        rng = generator(self.config.seed, Purpose.TORCH, self.group.rank, self.epoch)
+        with torch.random.fork_rng(devices=[]):  # So that a user's own code may draw from it, and still resume.
+            torch.default_generator.manual_seed(int(rng.integers(2**63)))
+            metrics = self.learn()
         self.epoch += 1
         if self.is_due(self.config.check_freq):
             self.check_replicas()

@@ -6,20 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from torch import Tensor
+
 from rl_mpi.constraints import require_limit, require_one_per_cost
 from rl_mpi.envs.batch import Task, TaskSpec
 from rl_mpi.envs.budget import Budget
 from rl_mpi.errors import UsageError
+from rl_mpi.names import imported
 from rl_mpi.networks.config import NetworkConfig
 from rl_mpi.networks.optimisers import OptimiserConfig
-from rl_mpi.options import Count, Fraction, JsonObject, Natural, Options, PerCost, Positive, Real
+from rl_mpi.options import Count, Fraction, Importable, JsonObject, Natural, Options, PerCost, Positive, Real
 
 MOST_ENVS = 65_536
 
 
 class RunConfig(Options):
     alg: str
-    """The algorithm."""
+    """The algorithm; or module:Class for one of your own, to which -lag or -pid may be added."""
     env: str
     """A registered id; or module:NAME, where NAME is a class or function in that module, or an id that
     importing it registers."""
@@ -53,6 +56,10 @@ class RunConfig(Options):
     """Epochs between checkpoints. The last epoch is always saved."""
     keep_freq: Natural = 0
     """Also keep the policy of every Nth epoch for good. 0 is off."""
+    video_freq: Natural = 0
+    """Epochs between GIFs of an episode, in the run's videos/. 0 is off."""
+    log_graph: bool = False
+    """Draw the networks' graphs in TensorBoard."""
     check_freq: Natural = 25
     """Epochs between checks that all ranks hold the same state, which each checkpoint also makes. 0 is off."""
     eval_episodes: Natural = 32
@@ -70,6 +77,8 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
     """The critic's learning rate."""
     lr_decay: Fraction = 1.0
     """The share of the learning rates that is lost, linearly, by the end of the run. 0 keeps them constant."""
+    critic_loss: Importable | None = None
+    """module:NAME of a function from a tensor of the critics' errors to their losses. Unset, their squares."""
 
     cost_options: ClassVar[tuple[str, ...]] = ("gamma_c",)
     """Options that matter only when costs are learned."""
@@ -94,6 +103,7 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
             raise UsageError(f"{self.env} is a multi-agent task, and {self.alg} trains one agent; use maddpg.")
         if self.multi_agent and not spec.multi_agent:
             raise UsageError(f"{self.env} is a single-agent task, and {self.alg} needs a PettingZoo one; use ddpg.")
+        self.critic_losses(Tensor(0))  # So that a wrong name is refused before the run begins.
         num_envs, needed = self.num_envs, self.acting_ranks(ranks)
         if "num_envs" not in self.model_fields_set:
             num_envs = max(num_envs, needed)
@@ -116,6 +126,9 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
                 "cost_limit": cost_limit,
             }
         )
+
+    def critic_losses(self, error: Tensor) -> Tensor:
+        return imported(self.critic_loss, "--critic-loss")(error) if self.critic_loss else error.square()
 
     def on_budget(self, task: Task) -> Task:
         """The task as --saute and --early-termination change it."""

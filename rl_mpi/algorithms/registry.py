@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from inspect import get_annotations
 from typing import Any
 
 from rl_mpi.algorithms.actor_learner.appo import APPO, APPOConfig
@@ -24,6 +25,7 @@ from rl_mpi.algorithms.on_policy.ppo import PPO, PPOConfig
 from rl_mpi.algorithms.on_policy.trpo import TRPO, PDOConfig, TRPOConfig
 from rl_mpi.constraints import DualAscentConfig, PenaltyConfig, PIDConfig
 from rl_mpi.errors import UsageError, suggestion
+from rl_mpi.names import imported_subclass
 from rl_mpi.options import Options, flag
 
 
@@ -74,10 +76,24 @@ ALGORITHMS["lag-trpo"] = ALGORITHMS["trpo-lag"]
 def lookup(name: object) -> Entry:
     if name is None:
         raise UsageError(f"--alg is required. The algorithms are {', '.join(ALGORITHMS)}.")
+    if isinstance(name, str) and ":" in name:
+        return _users_own(name)
     if not isinstance(name, str) or name not in ALGORITHMS:
         nearest = suggestion(str(name), ALGORITHMS)
         raise UsageError(f"Unknown algorithm {name}.{nearest} The algorithms are {', '.join(ALGORITHMS)}.")
     return ALGORITHMS[name]
+
+
+@cache
+def _users_own(name: str) -> Entry:
+    plain = name.removesuffix("-lag").removesuffix("-pid")
+    algorithm = imported_subclass(plain, "--alg", PolicyGradientAlgorithm)
+    config = next(
+        hints["config"] for c in algorithm.__mro__ if "config" in (hints := get_annotations(c, eval_str=True))
+    )
+    if name not in (entries := _with_multipliers(plain, algorithm, config)):
+        raise UsageError(f"--alg {name} may have one of -lag and -pid, not both.")
+    return entries[name]
 
 
 def parse_config(options: Mapping[str, Any]) -> AlgorithmConfig:

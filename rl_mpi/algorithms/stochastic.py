@@ -56,7 +56,7 @@ class StochasticConfig(AlgorithmConfig):
         return config.model_copy(update={"entropy_coef": self.discrete_entropy, "final_entropy_coef": final})
 
     def make_actor(self, spec: TaskSpec) -> StochasticActor:
-        body = self.actor_network(spec.observation_size, spec.actions.size, images=spec.images)
+        body = self.actor_body(spec.observation_size, spec.actions.size, images=spec.images)
         if spec.actions.discrete:
             self.refuse_changed("init_std", "final_std", "min_std", "bound_penalty", because="with discrete actions")
             return CategoricalActor(spec, body)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +11,8 @@ from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.stochastic import StochasticConfig
 from rl_mpi.errors import UsageError
+from rl_mpi.networks.custom import Custom
+from rl_mpi.networks.mlp import MLP
 from rl_mpi.networks.normalisers import SignalScale
 from rl_mpi.networks.targets import Target
 from rl_mpi.options import flag
@@ -19,6 +22,8 @@ _STRUCTURE = (
     "activation",
     "critic_hidden_sizes",
     "critic_activation",
+    "network",
+    "critic_network",
     "standardize_obs",
     "saute",
     "shared_weights",
@@ -41,12 +46,18 @@ def warm_start(algorithm: PolicyGradientAlgorithm, replicated: Mapping[str, Any]
     for name, parameter in algorithm.actor.named_parameters():
         if name in replicated["actor"]:
             _copy_overlap(parameter, replicated["actor"][name])  # SAC's outputs are DDPG's, and then deviations.
-    for name, parameter in algorithm.critic.named_parameters():
-        saved = replicated["critic"][name]
-        if parameter.dim() == 3:
-            _copy_overlap(parameter.unflatten(0, algorithm.critic_layout), saved.unflatten(0, critics))
-        else:
-            parameter.copy_(saved)
+    shared = np.ndindex(*map(min, algorithm.critic_layout, critics))
+    members = {np.ravel_multi_index(i, algorithm.critic_layout): np.ravel_multi_index(i, critics) for i in shared}
+    for prefix, network in algorithm.critic.named_modules():
+        saved = {name.removeprefix(f"{prefix}."): value for name, value in replicated["critic"].items()}
+        if isinstance(network, Custom):
+            for own, theirs in members.items():
+                copy = network.copies[int(own)]
+                copy.load_state_dict({name: saved[f"copies.{theirs}.{name}"] for name in copy.state_dict()})
+            break
+        for name, parameter in network.named_parameters(recurse=False):
+            rows = (list(members), list(members.values())) if isinstance(network, MLP) else (..., ...)
+            parameter[rows[0]] = saved[name][rows[1]]
     for name, part in algorithm.replicated().items():
         if isinstance(part, Target):
             part.follow(1)

@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 
+from rl_mpi.cli.flags import HelpWanted
 from rl_mpi.errors import Stopped, UsageError
 from rl_mpi.mpi_tools import Group, abort_on_error
 
@@ -17,6 +18,10 @@ def run_command(command: Command, arguments: Sequence[str] | None = None) -> int
     try:
         with abort_on_error() as group:
             return command(sys.argv[1:] if arguments is None else arguments, group)
+    except HelpWanted as page:
+        if group.is_root:
+            print(page)
+        return 0
     except UsageError as error:
         status, message = 2, f"error: {error}\n"
     except Stopped as stop:
@@ -29,3 +34,8 @@ def run_command(command: Command, arguments: Sequence[str] | None = None) -> int
         print(message, end="", file=sys.stderr, flush=True)
     group.sum(0)  # Open MPI ends the job when the first rank exits with a failure, so wait for the message.
     return status
+
+
+def require_alone(group: Group, reason: str) -> None:
+    if group.size > 1:
+        raise UsageError(f"{reason}; leave out mpirun.")

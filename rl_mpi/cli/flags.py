@@ -4,12 +4,17 @@ import json
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, get_args, get_origin
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from rl_mpi.errors import UsageError
-from rl_mpi.options import Options, flag
+from rl_mpi.options import UNSET, Options, flag
 
-UNSET = ("none", "None", "null")
+Command = TypeVar("Command", bound=Options)
+
+
+class HelpWanted(Exception):
+    """Its text is the page to print."""
 
 
 def read_flags(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
@@ -37,6 +42,19 @@ def _value(words: list[str]) -> Any:
     return None if words[0] in UNSET else words[0]
 
 
+def read_command(
+    arguments: Sequence[str], usage: str, options: type[Command], *, first: str = "", several: bool = False
+) -> tuple[list[Path], Command]:
+    """For a command that takes flags, after the path that `first` describes, or `several` of them, or none."""
+    words, flags = read_flags(arguments)
+    if "help" in flags:
+        raise HelpWanted(help_page(usage, [options]))
+    if first and not words:
+        raise UsageError(f"{first} must come first.\n{usage}")
+    refuse_words([] if several else words[bool(first) :])
+    return [Path(word).expanduser() for word in words], options.parse(flags)
+
+
 def refuse_words(words: Sequence[str]) -> None:
     if words:
         raise UsageError(f"Unexpected argument {words[0]}; options are written --name value. See --help.")
@@ -47,8 +65,12 @@ def default_text(config: type[Options], name: str) -> str:
     if field.is_required():
         return "required"
     if isinstance(field.default, tuple):
-        return " ".join(map(str, field.default))
-    return field.default if isinstance(field.default, str) else json.dumps(field.default).replace("null", "unset")
+        return " ".join(map(str, field.default)) or "unset"
+    return (
+        str(field.default)
+        if isinstance(field.default, str | Path)
+        else json.dumps(field.default).replace("null", "unset")
+    )
 
 
 def description(config: type[Options], name: str) -> str:

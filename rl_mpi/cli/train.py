@@ -6,17 +6,17 @@ from typing import Any
 
 from rl_mpi.algorithms.config import RunConfig
 from rl_mpi.algorithms.registry import ALGORITHMS, lookup
-from rl_mpi.cli.config_file import read_config_file
-from rl_mpi.cli.flags import help_page, read_flags, refuse_words
+from rl_mpi.cli.flags import HelpWanted, help_page, read_flags, refuse_words
 from rl_mpi.errors import UsageError, suggestion
 from rl_mpi.mpi_tools import Group
 from rl_mpi.options import flag
 from rl_mpi.runs import launch
+from rl_mpi.runs.config_file import read_config_file
 from rl_mpi.runs.job import JobOptions
 
 USAGE = f"""
-usage: [mpirun -np N] python -m rl_mpi.train --alg ALG --env ENV [options]
-       [mpirun -np N] python -m rl_mpi.train --resume RUN [--total-steps N]
+usage: [mpirun -np N] rl-mpi train --alg ALG --env ENV [options]
+       [mpirun -np N] rl-mpi train --resume RUN [--total-steps N]
 
 Algorithms: {", ".join(ALGORITHMS)}.
 `--alg ALG --help` lists all options of one, with its defaults in brackets.
@@ -35,9 +35,7 @@ class TrainCommand(JobOptions):
 def train(arguments: Sequence[str], group: Group) -> int:
     words, flags = read_flags(arguments)
     if "help" in flags:
-        if group.is_root:
-            print(help_page(USAGE, [TrainCommand, lookup(flags["alg"]).config if "alg" in flags else RunConfig]))
-        return 0
+        raise HelpWanted(help_page(USAGE, [TrainCommand, lookup(flags["alg"]).config if "alg" in flags else RunConfig]))
     refuse_words(words)
     own = TrainCommand.take(flags)
     command = TrainCommand.parse(own)
@@ -57,8 +55,7 @@ def train(arguments: Sequence[str], group: Group) -> int:
 
 def _refuse_mistyped(flags: dict[str, Any]) -> None:
     """The algorithm's config cannot suggest this command's own flags, nor --alg before it is known."""
-    known = {*TrainCommand.model_fields, *RunConfig.model_fields}
+    known = {*TrainCommand.model_fields, *(lookup(flags["alg"]).config if "alg" in flags else RunConfig).model_fields}
     for name in sorted(flags.keys() - known):
         if not any(name in entry.config.model_fields for entry in ALGORITHMS.values()):
-            known |= lookup(flags["alg"]).config.model_fields.keys() if "alg" in flags else set()
             raise UsageError(f"Unknown option {flag(name)}.{suggestion(flag(name), map(flag, known))}")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.error import DependencyNotInstalled
 
 from rl_mpi.compiling import compiled
 from rl_mpi.envs.budget import Budget
@@ -37,6 +38,8 @@ class Simulators(ABC):
 
     first_index = 0
     """The global index of row 0."""
+    frame_rate = 10.0
+    """Steps a second, when an episode is shown."""
 
     def turn_of(self, row: int) -> None:
         """Says which copy is at work, so that a crash or a hang can name it."""
@@ -50,6 +53,10 @@ class Simulators(ABC):
     def step(self, rows: np.ndarray, actions: Any) -> Step:
         """Steps the copies in `rows`, with actions that are already in the environment's own space."""
 
+    def draw(self, row: int) -> np.ndarray | None:
+        """One copy as an RGB image, if the task can show itself."""
+        return None
+
     def close(self) -> None:  # noqa: B027 - most simulators hold nothing to release.
         pass
 
@@ -62,6 +69,10 @@ def separate_copies(make: Callable[[], Any], count: int) -> list[Any]:
     if len({id(env.unwrapped) for env in envs}) < count:
         raise UsageError("The environment factory returned the same object twice; it must build a new one.")
     return envs
+
+
+def declared_frame_rate(envs: list[Any]) -> float:
+    return (envs and getattr(envs[0], "metadata", {}).get("render_fps")) or Simulators.frame_rate
 
 
 @dataclass(frozen=True)
@@ -82,6 +93,11 @@ class TaskSpec:
     def observation_size(self) -> int:
         own = self.team.size if self.multi_agent else spaces.flatdim(self.observation_space)
         return own + (self.num_costs if self.budget and self.budget.observed else 0)
+
+    @property
+    def sensed_size(self) -> int:
+        """How many of an observation's numbers are the task's own. They come first."""
+        return spaces.flatdim(self.observation_space)
 
     @cached_property
     def images(self) -> tuple[Image, ...]:
@@ -192,6 +208,19 @@ class EnvBatch:
         if spec.max_ep_len:
             truncated = truncated | (self.lengths[index] >= spec.max_ep_len)
         return Step(observation, reward, step.cost, terminated, truncated)
+
+    @property
+    def frame_rate(self) -> float:
+        return self._simulators.frame_rate
+
+    def draw(self, row: int) -> np.ndarray:
+        try:
+            image = self._simulators.draw(row)
+        except (NotImplementedError, ImportError, DependencyNotInstalled) as error:
+            raise UsageError(f"{self.task.name} cannot render: {str(error) or 'it has no render()'}.") from error
+        if not isinstance(image, np.ndarray):
+            raise UsageError(f'{self.task.name} gave no image. With render_mode="rgb_array", render() must return one.')
+        return image
 
     def close(self) -> None:
         with pulse:

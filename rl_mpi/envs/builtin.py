@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from pkgutil import resolve_name
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -37,12 +37,6 @@ class BuiltinSimulators(Simulators):
         return self.start(row, np.random.default_rng(seed))  # The stream of Gymnasium's `reset(seed=seed)`.
 
 
-@runtime_checkable
-class Drawable(Protocol):
-    def draw(self, row: int) -> np.ndarray:
-        """One copy as an RGB image."""
-
-
 def builtin_simulators(task_id: str, **kwargs: Any) -> Callable[[int], BuiltinSimulators]:
     path, variant, _ = TASKS[task_id]
     return partial(resolve_name(path), variant, **kwargs)
@@ -56,8 +50,7 @@ class BuiltinEnv(gymnasium.Env):
     def __init__(self, task_id: str, render_mode: str | None = None, **kwargs: Any) -> None:
         self.task_id, self.render_mode = task_id, render_mode
         self.simulators = builtin_simulators(task_id, **kwargs)(1)
-        if not isinstance(self.simulators, Drawable):
-            self.metadata = {"render_modes": []}
+        self.metadata = self.metadata | {"render_fps": round(self.simulators.frame_rate)}
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise UsageError(f"{task_id} has no render mode {render_mode}.")
         spec = self.simulators.spec
@@ -75,7 +68,10 @@ class BuiltinEnv(gymnasium.Env):
         return step.observation[0], step.reward.item(), *ended, {"cost": cost}
 
     def render(self) -> Any:
-        return self.simulators.draw(0) if self.render_mode and isinstance(self.simulators, Drawable) else None
+        return self.simulators.draw(0) if self.render_mode else None
+
+    def close(self) -> None:
+        self.simulators.close()
 
 
 def register_tasks() -> None:

@@ -5,6 +5,7 @@ from gymnasium import spaces
 
 from rl_mpi.envs.batch import Step, TaskSpec
 from rl_mpi.envs.builtin import BuiltinSimulators
+from rl_mpi.envs.canvas import GROUND, ROBOT, Canvas
 
 DRAG = 0.5
 
@@ -31,6 +32,13 @@ class FuelSimulators(BuiltinSimulators):
         self._state[rows] = np.column_stack([velocity, self._state[rows, 1] + 1])
         ended = self._state[rows, 1] >= self._steps
         return Step(self._observe(rows), velocity, thrust**2, ended, np.zeros_like(ended))
+
+    def draw(self, row: int) -> np.ndarray:
+        """The velocity against time."""
+        (velocity, time), canvas = self._observe(np.array([row]))[0], Canvas(1.1)
+        canvas.fill(abs(canvas.y) < 0.01, GROUND)
+        canvas.disc((2 * time - 1, velocity), 0.06, ROBOT)
+        return canvas.image
 
     def _observe(self, rows: np.ndarray) -> np.ndarray:
         return self._state[rows] / (1, self._steps)

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rl_mpi.envs.batch import Simulators, Step, Task, TaskSpec, separate_copies
+from rl_mpi.envs.batch import Simulators, Step, Task, TaskSpec, declared_frame_rate, separate_copies
 from rl_mpi.envs.costs import CostCheck, as_limit, count_costs
 from rl_mpi.envs.global_random import OwnRandomness, global_states
 from rl_mpi.envs.spaces import ActionCodec, describe
@@ -35,6 +35,7 @@ def gymnasium_task(name: str, probe: gymnasium.Env, make: Callable[[], gymnasium
 class GymnasiumSimulators(Simulators):
     def __init__(self, make: Callable[[], gymnasium.Env], spec: TaskSpec, size: int) -> None:
         self._envs = separate_copies(make, size)
+        self.frame_rate = declared_frame_rate(self._envs)
         self._num_costs, self._size = spec.num_costs, spec.observation_size
         space = spec.observation_space
         self._flatten: Any = np.ravel if isinstance(space, spaces.Box) else partial(spaces.flatten, space)
@@ -63,6 +64,9 @@ class GymnasiumSimulators(Simulators):
             if self._check.accepts(cost):
                 step.cost[i] = cost
         return step
+
+    def draw(self, row: int) -> Any:
+        return self._envs[row].render()
 
     def close(self) -> None:
         for env in self._envs:

@@ -1,5 +1,6 @@
 """From what the user gave as `--env` to a task."""
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -29,10 +30,17 @@ def factory_name(factory: EnvFactory) -> str:
 
 
 def load_task(
-    name: str, kwargs: Mapping[str, Any], max_ep_len: int | None = None, factory: EnvFactory | None = None
+    name: str,
+    kwargs: Mapping[str, Any],
+    max_ep_len: int | None = None,
+    factory: EnvFactory | None = None,
+    *,
+    rendered: bool = False,
 ) -> Task:
     """The task called `name`, or made by `factory`, with episodes of at most `max_ep_len` steps."""
     make, registered_limit = (factory, None) if factory else _find(name)
+    if rendered and {"render_mode", "kwargs"} & inspect.signature(make).parameters.keys():
+        kwargs = {**kwargs, "render_mode": "rgb_array"}
     make = partial(make, **kwargs)
     try:
         with pulse:

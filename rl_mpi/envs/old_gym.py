@@ -46,6 +46,13 @@ class OldGymEnv(gymnasium.Env):
     def step(self, action: Any) -> Any:
         return self._env.step(action)
 
+    def render(self) -> Any:
+        return (
+            self._env.render(mode="rgb_array")
+            if "mode" in inspect.signature(self._env.render).parameters
+            else self._env.render()
+        )
+
     def close(self) -> None:
         if hasattr(self._env, "close"):
             self._env.close()

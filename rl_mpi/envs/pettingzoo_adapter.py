@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rl_mpi.envs.batch import Simulators, Step, Task, TaskSpec, separate_copies
+from rl_mpi.envs.batch import Simulators, Step, Task, TaskSpec, declared_frame_rate, separate_copies
 from rl_mpi.envs.costs import CostCheck, as_limit, count_costs
 from rl_mpi.envs.spaces import describe
 from rl_mpi.envs.team import Status, TeamCodec
@@ -36,6 +36,7 @@ class PettingZooSimulators(Simulators):
 
     def __init__(self, make: Callable[[], Any], spec: TaskSpec, size: int) -> None:
         self._envs = separate_copies(make, size)
+        self.frame_rate = declared_frame_rate(self._envs)
         self._team, self._num_costs, self._check = spec.team, spec.num_costs, CostCheck(spec.num_costs)
         self._lots = np.zeros((size, spec.num_rewards), dtype=np.float32)
 
@@ -48,6 +49,9 @@ class PettingZooSimulators(Simulators):
     def step(self, rows: np.ndarray, actions: Any) -> Step:
         outcomes = [self._step(row, action) for row, action in zip(rows, actions, strict=True)]
         return Step(*map(np.array, zip(*outcomes, strict=True)))
+
+    def draw(self, row: int) -> Any:
+        return self._envs[row].render()
 
     def close(self) -> None:
         for env in self._envs:

@@ -32,7 +32,7 @@ class ActionCodec:
             low, high = np.where(scaled, space.low, -1), np.where(scaled, space.high, 1)
             self.bounded = bool(scaled.all())
             parts = (high + low) / 2, (high - low) / 2, space.low, space.high
-            self._scaling = np.stack([part.ravel() for part in parts], axis=1, dtype=np.result_type(space.dtype, "f"))
+            self.scaling = np.stack([part.ravel() for part in parts], axis=1, dtype=np.result_type(space.dtype, "f"))
             ends = np.where(scaled, -1, space.low), np.where(scaled, 1, space.high)
             self.reach = tuple(torch.tensor(end.ravel(), dtype=torch.float32) for end in ends)
             """The lowest and highest entries of a row that are not clipped."""
@@ -45,7 +45,7 @@ class ActionCodec:
             return (picks.reshape(len(rows), *self.space.shape) + getattr(self.space, "start", 0)).astype(
                 self.space.dtype
             )
-        actions = _scaled(rows, self._scaling).astype(self.space.dtype, copy=False)
+        actions = _scaled(rows, self.scaling).astype(self.space.dtype, copy=False)
         return actions if len(self.space.shape) == 1 else actions.reshape(len(rows), *self.space.shape)
 
 

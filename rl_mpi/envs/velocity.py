@@ -19,6 +19,8 @@ from rl_mpi.errors import UsageError
 
 try:
     import mujoco
+
+    from rl_mpi.envs.camera import Camera
 except ImportError as error:
     raise UsageError("The velocity tasks need MuJoCo: run `pip install mujoco`.") from error
 
@@ -128,6 +130,8 @@ class VelocitySimulators(BuiltinSimulators):
         self._locator[observed:tracked] = self._tracking()
         self._healthy = np.array(own.healthy, dtype=float).reshape(-1, 3)
         limit, dt = own.speed_limit if speed_limit is None else speed_limit, model.opt.timestep * own.frame_skip
+        self.frame_rate = 1 / dt
+        self._camera: Camera | None = None
         self._terms = tuple(map(float, (dt, limit, own.forward_weight, own.healthy_reward, own.control_weight)))
 
         low, high = model.actuator_ctrlrange.T.astype(np.float32)
@@ -162,6 +166,14 @@ class VelocitySimulators(BuiltinSimulators):
             self.turn_of(rows[unstable])
             raise FloatingPointError(f"MuJoCo's {robot.model} became unstable, or was given a NaN action.")
         return Step(fields[:, self._observed], reward, cost, terminated, np.zeros(len(rows), dtype=bool))
+
+    def draw(self, row: int) -> np.ndarray:
+        self._camera = self._camera or Camera(self._model)
+        return self._camera.picture(self._data[row])
+
+    def close(self) -> None:
+        if self._camera:
+            self._camera.close()
 
     def _fields(self, data: "mujoco.MjData") -> list[np.ndarray]:
         """Flat views of all that is read after a step, made once because each costs as much as a copy."""

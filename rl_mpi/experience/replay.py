@@ -55,7 +55,7 @@ class Replay:
 
     def add(self, transition: Transition) -> np.ndarray:
         """Takes one step of every environment, and returns the items that it became."""
-        items = self._items_at(self._steps)
+        items = self.items_at(self._steps)
         signal = transition.signal[:, : self._discounts.shape[1]]
         parts = [transition.observation, transition.action, signal, transition.next_observation]
         self._rows[items] = np.concatenate(parts, axis=1)
@@ -96,17 +96,17 @@ class Replay:
 
     def rows_at(self, steps: np.ndarray) -> np.ndarray:
         """[step, env, number]: the part of those steps' transitions that never changes."""
-        return self._rows[self._items_at(steps)]
+        return self._rows[self.items_at(steps)]
 
     def put_rows(self, steps: np.ndarray, rows: np.ndarray) -> None:
-        self._rows[self._items_at(steps)] = rows
+        self._rows[self.items_at(steps)] = rows
 
     def patch(self, missing: np.ndarray) -> None:
         """Fills the `missing` steps with copies of the others, each cut off from what comes next."""
-        sources = self._items_at(np.resize(np.setdiff1d(self.held, missing), len(missing)))
+        sources = self.items_at(np.resize(np.setdiff1d(self.held, missing), len(missing)))
         for array in self._rows, self._ends:
-            array[self._items_at(missing)] = array[sources]
-        self._cut(self._items_at(np.concatenate([missing, missing[missing > self.held.start] - 1])))
+            array[self.items_at(missing)] = array[sources]
+        self._cut(self.items_at(np.concatenate([missing, missing[missing > self.held.start] - 1])))
 
     def env_state(self, row: int) -> State:
         """What `rows_at` leaves out."""
@@ -120,12 +120,12 @@ class Replay:
 
     def cut(self, rows: Sequence[int]) -> None:
         """Says that the episodes of these environments will not go on from their newest step."""
-        self._cut(self._items_at(self._steps - 1)[list(rows)])
+        self._cut(self.items_at(self._steps - 1)[list(rows)])
 
     def _cut(self, items: np.ndarray) -> None:
         self._ends[items] = np.maximum(self._ends[items], _CUT)
 
-    def _items_at(self, steps: np.ndarray | int) -> np.ndarray:
+    def items_at(self, steps: np.ndarray | int) -> np.ndarray:
         return np.add.outer(steps % self._length * self._envs, np.arange(self._envs))
 
     def _arrays(self) -> dict[str, np.ndarray]:

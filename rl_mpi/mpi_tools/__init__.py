@@ -3,7 +3,7 @@
 from rl_mpi.mpi_tools.channel import Channel, sleep_until
 from rl_mpi.mpi_tools.flat import FlatParameters
 from rl_mpi.mpi_tools.group import Group
-from rl_mpi.mpi_tools.job import abort_on_error, output_is_terminal, world
+from rl_mpi.mpi_tools.job import abort_on_error, launcher, library_name, output_is_terminal, world
 from rl_mpi.mpi_tools.memory import require_memory
 from rl_mpi.mpi_tools.moments import Means, RunningMoments, pooled_moments
 from rl_mpi.mpi_tools.replicas import ReplicaError, check_replicas
@@ -17,6 +17,8 @@ __all__ = [
     "RunningMoments",
     "abort_on_error",
     "check_replicas",
+    "launcher",
+    "library_name",
     "output_is_terminal",
     "pooled_moments",
     "require_memory",

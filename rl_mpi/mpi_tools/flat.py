@@ -10,10 +10,10 @@ from rl_mpi.mpi_tools.group import Group
 
 
 class FlatParameters:
-    """Moves `parameters` into `values`, and their gradients into `gradient`."""
+    """Moves those `parameters` that learn into `values`, and their gradients into `gradient`."""
 
     def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
-        self.parameters = list(parameters)
+        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.values = torch.cat([p.detach().flatten() for p in self.parameters])
         self._message = torch.zeros(len(self.values) + 1, dtype=self.values.dtype)  # Gradient, then count.
         self._message_array = self._message.numpy()

@@ -1,7 +1,9 @@
 """The job as a whole: joining it, ending it when a rank fails, and finding where its output goes."""
 
 import os
+import shutil
 import sys
+import sysconfig
 import time
 import traceback
 from collections.abc import Iterator
@@ -17,6 +19,7 @@ _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "S
 _RANK_VARIABLES = ("PMIX_RANK", "PMI_RANK", "PALS_RANKID")  # Some launchers give no size.
 _LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun")
 _GRACE_SECONDS = 2.0
+_MISSING_REMEDY = "Load your cluster's MPI module, or run `pip install mpich`."
 _MISMATCH_REMEDY = (
     "Use that library's own mpirun, or name the launcher's library: MPI4PY_LIBMPI=libmpi.so.40 for Open MPI, "
     "or the path of MPICH's libmpi.so.12."
@@ -40,7 +43,21 @@ def world() -> Group:
     return Group(MPI.COMM_WORLD.Dup())
 
 
-def _initialised_library() -> Any:
+def launcher(ranks: int) -> list[str]:
+    """The words that go before a command to start so many ranks of it."""
+    if ranks == 1:
+        return []
+    if not (path := shutil.which("mpirun", path=sysconfig.get_path("scripts")) or shutil.which("mpirun")):
+        raise UsageError(f"There is no mpirun to start {ranks} ranks with. {_MISSING_REMEDY}")
+    return [path, "-np", str(ranks)]
+
+
+def library_name() -> str:
+    name, version = _library().get_vendor()
+    return f"{name} {'.'.join(map(str, version))}"
+
+
+def _library() -> Any:
     try:
         import mpi4py
 
@@ -49,9 +66,12 @@ def _initialised_library() -> Any:
             mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        raise UsageError(
-            "mpi4py found no MPI library. Load your cluster's MPI module, or run `pip install mpich`."
-        ) from error
+        raise UsageError(f"mpi4py found no MPI library. {_MISSING_REMEDY}") from error
+    return MPI
+
+
+def _initialised_library() -> Any:
+    MPI = _library()
     if not MPI.Is_initialized():
         if "OMPI_COMM_WORLD_SIZE" in os.environ and (vendor := MPI.get_vendor()[0]) != "Open MPI":
             raise UsageError(f"The launcher is Open MPI's, but the MPI library is {vendor}. {_MISMATCH_REMEDY}")

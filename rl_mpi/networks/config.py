@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from rl_mpi.envs.images import Image
+from rl_mpi.networks.custom import Custom
 from rl_mpi.networks.mlp import MLP, Activation, Initialisation
 from rl_mpi.networks.network import Network
 from rl_mpi.networks.vision import Seeing
-from rl_mpi.options import Options, Widths
+from rl_mpi.options import Importable, Options, Widths
 
 
 class NetworkConfig(Options):
@@ -22,14 +23,22 @@ class NetworkConfig(Options):
     """The critic's activation."""
     critic_weight_init: Initialisation | None = None
     """How the critic's weights are first drawn."""
+    network: Importable | None = None
+    """module:NAME of your own, in place of the stock MLP: NAME(inputs, outputs) makes a torch module."""
+    critic_network: Importable | None = None
+    """The same for the critics alone."""
     standardize_obs: bool = True
     """Standardise observations by their running mean and standard deviation."""
     compiled: bool = True
     """Run tanh and relu networks through compiled kernels. Plain torch is slower, and differs only by rounding."""
 
-    def actor_network(
+    def actor_body(
         self, inputs: int, outputs: int, members: int | None = None, images: Sequence[Image] = ()
     ) -> Network:
+        if self.network:
+            self.refuse_changed("hidden_sizes", "activation", "weight_init", "compiled", because="with --network")
+            return Custom(self.network, inputs, outputs, members)
+
         def make(size: int) -> MLP:
             # A small last layer starts the policy in the middle of the action space, whatever the observation.
             sizes = (size, *self.hidden_sizes, outputs)
@@ -39,9 +48,13 @@ class NetworkConfig(Options):
 
         return _with_eyes(images, inputs, make)
 
-    def critic_network(
+    def critic_body(
         self, inputs: int, members: int, hidden: tuple[int, ...] | None = None, images: Sequence[Image] = ()
     ) -> Network:
+        if own := self.critic_network or self.network:
+            unused = "critic_hidden_sizes", "critic_activation", "critic_weight_init"
+            self.refuse_changed(*unused, because="with a network of your own")
+            return Custom(own, inputs, 1, members)
         widths = next(sizes for sizes in (hidden, self.critic_hidden_sizes, self.hidden_sizes) if sizes is not None)
         kind = self.critic_activation or self.activation, self.critic_weight_init or self.weight_init
         return _with_eyes(

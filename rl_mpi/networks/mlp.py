@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from rl_mpi.networks import kernels
 from rl_mpi.networks.fused import FusedMLP, activations, as_layers
 from rl_mpi.networks.network import Network
 
+Module = TypeVar("Module", bound=nn.Module)
 Activation = Literal["tanh", "relu", "elu", "silu", "softplus", "sigmoid", "identity"]
 Initialisation = Literal["orthogonal", "xavier_uniform", "xavier_normal", "kaiming_uniform"]
 
@@ -90,3 +92,14 @@ class MLP(Network):
         if self.members is None:
             return torch.addmm(bias, x, weight)
         return torch.baddbmm(bias, x if x.dim() == 3 else x.expand(self.members, -1, -1), weight)
+
+
+def in_plain_torch(module: Module) -> Module:
+    """A copy that torch can trace."""
+    copy = deepcopy(module)
+    for part in copy.modules():
+        if isinstance(part, Network):
+            part.place = None
+        if isinstance(part, MLP):
+            part._kernel = None
+    return copy

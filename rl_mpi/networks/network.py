@@ -24,9 +24,9 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def compute(self, x: Tensor) -> Tensor: ...
 
-    @abstractmethod
     def features(self, x: Tensor) -> Tensor:
-        """The `num_features` activations of the last hidden layer."""
+        """The `num_features` activations of the last hidden layer, if it has such a thing."""
+        raise NotImplementedError
 
     def on_arrays(self) -> Callable[[np.ndarray], np.ndarray]:
         """The network as a function in NumPy, for acting."""

@@ -6,23 +6,28 @@ imports torch's compiler, which takes seconds, and its bookkeeping costs more th
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from rl_mpi.errors import UsageError, suggestion
 from rl_mpi.mpi_tools import FlatParameters, Group
+from rl_mpi.names import imported_subclass
 from rl_mpi.networks.kernels import TINY, adam_step
-from rl_mpi.options import NonNegative, Options, Positive, ProperFraction
-from rl_mpi.state import SavedAttributes
+from rl_mpi.options import Importable, JsonObject, NonNegative, Options, Positive, ProperFraction
+from rl_mpi.state import SavedAttributes, State
 
 _REMEDY = "Try a lower learning rate, or rewards and costs of a smaller scale."
 
 
 class OptimiserConfig(Options):
-    optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
-    """The optimiser of every network."""
+    optimizer: Importable = "adam"
+    """The optimiser of every network: adam, rmsprop, sgd, or module:Class of a torch one, as in torch.optim:AdamW."""
+    optimizer_kwargs: JsonObject = {}  # noqa: RUF012 - pydantic copies defaults.
+    """A JSON object of keyword arguments for such a class."""
     optimizer_momentum: ProperFraction = 0.9
     """Adam's beta1, or the momentum of RMSprop and SGD."""
     optimizer_square_decay: ProperFraction = 0.999
@@ -95,8 +100,36 @@ class Adam(Optimiser):
         adam_step(values, slope, velocity, mean_square, factors, terms)
 
 
+class TorchOptimiser(Optimiser):
+    """Any `torch.optim.Optimizer`, which finds the averaged gradient in each parameter's `grad`."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter], config: OptimiserConfig, group: Group) -> None:
+        super().__init__(parameters, config, group)
+        kind = imported_subclass(config.optimizer, "--optimizer", torch.optim.Optimizer)
+        try:
+            self._inner = kind([{"params": [p]} for p in self.flat.parameters], lr=1e-3, **config.optimizer_kwargs)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"Cannot make {config.optimizer} with {config.optimizer_kwargs}: {error}.") from error
+
+    def _descend(self, gradient: Tensor, lr: float) -> None:
+        for parameter, settings in zip(self.flat.parameters, self._inner.param_groups, strict=True):
+            settings["lr"] = lr * self._lr_factors[parameter.storage_offset()].item()
+        self._inner.step()
+
+    def state_dict(self) -> State:
+        return {"steps": self.steps, "inner": self._inner.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any], /) -> None:
+        self.steps = state["steps"]
+        self._inner.load_state_dict(deepcopy(state["inner"]))
+
+
 def make_optimiser(parameters: Iterable[nn.Parameter], config: OptimiserConfig, group: Group) -> Optimiser:
-    if config.optimizer == "sgd":
-        config.refuse_changed("optimizer_square_decay", "optimizer_eps", because="with --optimizer sgd")
     kinds: dict[str, type[Optimiser]] = {"adam": Adam, "rmsprop": RMSprop, "sgd": SGD}
-    return kinds[config.optimizer](parameters, config, group)
+    name, because = config.optimizer, f"with --optimizer {config.optimizer}"
+    if name not in kinds and ":" not in name:
+        raise UsageError(f"--optimizer {name} is none of adam, rmsprop, sgd and module:Class.{suggestion(name, kinds)}")
+    config.refuse_changed("optimizer_kwargs" if name in kinds else "optimizer_momentum", because=because)
+    if name not in ("adam", "rmsprop"):
+        config.refuse_changed("optimizer_square_decay", "optimizer_eps", because=because)
+    return kinds.get(name, TorchOptimiser)(parameters, config, group)

@@ -49,7 +49,7 @@ class TeamHead(ActionHead):
 
 def _take(rows: Tensor, columns: Tensor) -> Tensor:
     """`rows[:, columns]`, which is several times slower, most of all backwards."""
-    return rows.index_select(1, columns.flatten()).view(len(rows), *columns.shape)
+    return rows.index_select(1, columns.flatten()).unflatten(1, columns.shape)
 
 
 class TeamActor(DeterministicActor):
@@ -105,7 +105,7 @@ class TeamActor(DeterministicActor):
                 continue
             outputs = body(inputs.repeat_interleave(self._policies, dim=0)).unflatten(0, (len(agents), -1))
             chosen = (normalised[:, self._layout.lots][:, agents].double() * self._policies).long()
-            parts.append(outputs[torch.arange(len(agents)), chosen, torch.arange(len(chosen))[:, None]])
+            parts.append(outputs[torch.arange(len(agents)), chosen, torch.arange(chosen.shape[0])[:, None]])
         return self.head.join(parts)
 
 

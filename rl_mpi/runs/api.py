@@ -7,6 +7,7 @@ from typing import Any
 from rl_mpi.envs.loading import EnvFactory, factory_name
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import abort_on_error
+from rl_mpi.names import name_of
 from rl_mpi.runs import launch
 from rl_mpi.runs.evaluation import EvaluationConfig, evaluate_run
 from rl_mpi.runs.job import JobOptions
@@ -34,12 +35,16 @@ class Run:
             launch.resume(self.directory, options, job, group, factory=self._factory)
 
 
-def fit(alg: str, env: str | EnvFactory, *, run_dir: str | os.PathLike[str] | None = None, **options: Any) -> Run:
+def fit(
+    alg: str | type, env: str | EnvFactory, *, run_dir: str | os.PathLike[str] | None = None, **options: Any
+) -> Run:
     """Does what the train command does, with the same options. `env` may be a function that makes the task."""
     with abort_on_error() as group:
         if not (isinstance(env, str) or callable(env)):
             raise UsageError(f"env must be an id, or a function that makes an environment, not {env!r}.")
         name, factory = (env, None) if isinstance(env, str) else (factory_name(env), env)
         job, path = JobOptions.parse(JobOptions.take(options)), None if run_dir is None else Path(run_dir)
-        directory = launch.start({"alg": alg, "env": name, **options}, job, group, run_dir=path, factory=factory)
+        directory = launch.start(
+            {"alg": name_of(alg), "env": name, **options}, job, group, run_dir=path, factory=factory
+        )
     return Run(directory, env=factory)

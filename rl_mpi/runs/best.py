@@ -10,7 +10,7 @@ import numpy as np
 from rl_mpi.algorithms.base import Metrics, PolicyGradientAlgorithm
 from rl_mpi.envs.batch import TaskSpec
 from rl_mpi.experience.episodes import Episodes
-from rl_mpi.runs.evaluation import play_episodes
+from rl_mpi.runs.playing import Player
 from rl_mpi.runs.policy import snapshot
 from rl_mpi.seeding import Purpose
 from rl_mpi.state import SavedAttributes, State
@@ -59,14 +59,9 @@ class Judge:
             return {}
         if not (algorithm.is_due(config.eval_freq) or algorithm.epoch == config.num_epochs):
             return {"Eval/EpRet": np.nan, "Eval/EpCosts": np.full(spec.num_costs, np.nan)}
-        episodes = play_episodes(
-            algorithm.actor,
-            replace(algorithm.task, spec=replace(spec, max_ep_len=episode_cap(spec))),
-            algorithm.group,
-            count=config.eval_episodes,
-            seed=config.seed,
-            purpose=Purpose.SELECTION_EPISODE,
-            stochastic=False,
+        task = replace(algorithm.task, spec=replace(spec, max_ep_len=episode_cap(spec)))
+        episodes = Player(algorithm.actor).episodes(
+            task, algorithm.group, count=config.eval_episodes, seed=config.seed, purpose=Purpose.SELECTION_EPISODE
         )
         self.best.offer(snapshot(algorithm), episodes)
         return {"Eval/EpRet": episodes.returns.mean(), "Eval/EpCosts": episodes.costs.mean(axis=0)}

@@ -15,13 +15,18 @@ from filelock import FileLock, Timeout
 
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.errors import UsageError
-from rl_mpi.runs.files import make_directory, write_json
+from rl_mpi.runs.files import make_directory, write_bytes, write_json
 
 FORMAT_VERSION = 1
-_RECORDED_PACKAGES = ("rl_mpi", "torch", "numpy", "gymnasium", "mujoco", "mpi4py")
+_RECORDED_PACKAGES = ("rl_mpi", "torch", "numpy", "numba", "gymnasium", "mujoco", "mpi4py")
 
 _LEFTOVERS = {".lock", "config.json.partial"}
 """Of a job that was killed before its run existed."""
+
+
+def versions() -> dict[str, str]:
+    installed = {name: found.version for name in _RECORDED_PACKAGES for found in metadata.distributions(name=name)}
+    return {"python": platform.python_version(), **installed}
 
 
 class RunDirectory:
@@ -34,6 +39,21 @@ class RunDirectory:
         make_directory(run.path)
         run.require_empty()
         return run
+
+    def exists(self) -> bool:
+        return (self.path / "config.json").is_file()
+
+    @property
+    def finished(self) -> bool:
+        """Whether training has come to its end, or to a callback's, and has been evaluated."""
+        return (self.path / "finished").exists()
+
+    @finished.setter
+    def finished(self, value: bool) -> None:
+        if value:
+            write_bytes(self.path / "finished", b"")
+        else:
+            (self.path / "finished").unlink(missing_ok=True)
 
     def require_empty(self) -> None:
         if any(entry.name not in _LEFTOVERS for entry in self.path.iterdir()):
@@ -53,14 +73,12 @@ class RunDirectory:
             yield
 
     def write_config(self, config: AlgorithmConfig, ranks: int) -> None:
-        versions = {"python": platform.python_version()}
-        versions |= {name: d.version for name in _RECORDED_PACKAGES for d in metadata.distributions(name=name)}
-        provenance = {"format_version": FORMAT_VERSION, "ranks": ranks, "versions": versions}
+        provenance = {"format_version": FORMAT_VERSION, "ranks": ranks, "versions": versions()}
         write_json(self.path / "config.json", {"options": config.model_dump(mode="json"), "provenance": provenance})
 
     def read_options(self) -> dict[str, Any]:
         path = self.path / "config.json"
-        if not path.is_file():
+        if not self.exists():
             raise UsageError(f"{self.path} is not a run directory: it has no config.json.")
         try:
             content = json.loads(path.read_bytes())

@@ -3,16 +3,18 @@
 import os
 import socket
 from collections import defaultdict
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import torch
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group
+from rl_mpi.names import imported
 from rl_mpi.networks.network import Network
 from rl_mpi.networks.targets import Target
-from rl_mpi.options import Options, Seconds
+from rl_mpi.options import Options, Seconds, flag
 from rl_mpi.runs.display import Progress
 
 
@@ -29,6 +31,17 @@ class JobOptions(WatchedOptions):
     1:30:00. 0 is off."""
     device: Literal["cpu", "cuda"] = "cpu"
     """Where the networks compute while they learn. With cuda, the learners of a host take its GPUs in turn."""
+    callback: str | Callable[..., Any] | None = None
+    """module:NAME of a function that rank 0 calls with each epoch's row of progress.csv, as a dict. If it returns
+    true, the run ends there."""
+
+    def as_flags(self) -> list[str]:
+        """Those of them that are not at their defaults, and can be typed."""
+        values = self.model_dump(exclude_defaults=True, include=set(JobOptions.model_fields))
+        return [f"{flag(name)}={value}" for name, value in values.items() if not callable(value)]
+
+    def make_callback(self) -> Callable[..., Any] | None:
+        return imported(self.callback, "--callback") if isinstance(self.callback, str) else self.callback
 
 
 def use_gpus(algorithm: PolicyGradientAlgorithm) -> None:

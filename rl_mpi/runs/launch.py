@@ -21,12 +21,12 @@ from rl_mpi.runs.directory import RunDirectory
 from rl_mpi.runs.job import JobOptions, use_gpus
 from rl_mpi.runs.stopping import StopRequest
 from rl_mpi.runs.threads import one_math_thread
-from rl_mpi.runs.training import Trainer
+from rl_mpi.runs.training import Trainer, film_of
 
 log = logging.getLogger(__name__)
 
 LENGTH_OPTIONS = {"total_steps", "epochs"}
-CHANGEABLE = {*LENGTH_OPTIONS, "save_freq", "keep_freq", "check_freq", "num_learners", "env"}
+CHANGEABLE = {*LENGTH_OPTIONS, "save_freq", "keep_freq", "video_freq", "check_freq", "num_learners", "env"}
 """The options of a run that may change when it is resumed."""
 
 
@@ -81,6 +81,9 @@ def resume(
     with StopRequest(job.max_time) as stop, _built(config, job, group, factory) as algorithm, ExitStack() as stack:
         group.on_root(lambda: stack.enter_context(run.locked()))
         trainer = stack.enter_context(Trainer(algorithm, run, job, stop))
+        if group.on_root(lambda: run.finished) and algorithm.config.total_steps == options["total_steps"]:
+            log.info("%s has already finished; a larger --total-steps extends it.", run.path)
+            return
         if not trainer.restore():
             _initialise(algorithm)
         trainer.train(factory)
@@ -95,6 +98,9 @@ def _built(
         with closing(lookup(config.alg).algorithm(config, task, group)) as algorithm:
             if job.device == "cuda":
                 use_gpus(algorithm)
+            job.make_callback()
+            if config.video_freq:  # Now, so that a task that cannot render is refused before the run begins.
+                group.on_root(lambda: bool(next(film_of(algorithm, factory).frames())))
             yield algorithm
 
 

@@ -3,21 +3,24 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from numpy.typing import ArrayLike
+from pydantic import Field
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.registry import lookup, parse_config
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.batch import Task, TaskSpec
+from rl_mpi.envs.loading import EnvFactory, load_task
 from rl_mpi.envs.team import Status
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group
 from rl_mpi.networks.actors import Actor
+from rl_mpi.options import Count, JsonObject, Options
 from rl_mpi.runs.checkpoints import Checkpoints
 from rl_mpi.runs.directory import RunDirectory
 from rl_mpi.state import State
@@ -26,6 +29,22 @@ from rl_mpi.state import State
 def snapshot(algorithm: PolicyGradientAlgorithm) -> State:
     """The policy as it is now. The tensors are the live ones."""
     return {"epoch": algorithm.epoch, "task": algorithm.spec.describe(), "actor": algorithm.actor.state_dict()}
+
+
+class CheckpointOptions(Options):
+    checkpoint: Annotated[str, Field(coerce_numbers_to_str=True)] = "last"
+    """last, best, or an epoch that --keep-freq kept."""
+
+
+class PlayedOptions(CheckpointOptions):
+    stochastic: bool = False
+    """Sample actions as in training, instead of taking the deterministic one."""
+    max_ep_len: Count | None = None
+    """Truncate episodes at this many steps, instead of at the run's --max-ep-len."""
+    env: str | None = None
+    """module:NAME of the task, for a run whose factory could not be imported by name."""
+    env_kwargs: JsonObject = {}  # noqa: RUF012 - pydantic copies defaults.
+    """A JSON object of keyword arguments for the environment, which win over the run's."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +65,13 @@ class SavedPolicy:
         except RuntimeError as error:
             raise UsageError(f"config.json in {run.path} does not describe the saved network: {error}") from error
         return cls(config, spec, actor, saved["epoch"])
+
+    def task(self, options: PlayedOptions, factory: EnvFactory | None = None, *, rendered: bool = False) -> Task:
+        config = self.config
+        name, kwargs = options.env or config.env, config.env_kwargs | options.env_kwargs
+        task = load_task(name, kwargs, options.max_ep_len or config.max_ep_len, factory, rendered=rendered)
+        task.require_like(self.spec)
+        return config.on_budget(task)
 
 
 class Policy:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Self
 
 from rl_mpi.mpi_tools import Group
-from rl_mpi.options import flag
 from rl_mpi.runs.job import JobOptions
 
 SIGNALS = (signal.SIGUSR1, signal.SIGINT, signal.SIGTERM)
@@ -30,6 +29,10 @@ class StopRequest:
         for number, handler in self._before.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
+    @property
+    def signalled(self) -> bool:
+        return bool(self._signal)
+
     def reason(self, group: Group, epoch_seconds: float) -> str | None:
         """Collective. Why the job should stop now, if any rank thinks that it should."""
         self._longest_epoch = max(self._longest_epoch, epoch_seconds)
@@ -46,6 +49,5 @@ class StopRequest:
 def resume_command(directory: Path, ranks: int, job: JobOptions, env: str) -> str:
     words = ["mpirun", "-np", str(ranks)] if ranks > 1 else []
     words += ["python", "-m", "rl_mpi.train", "--resume", str(directory.absolute())]
-    for name, value in job.model_dump(exclude_defaults=True, include=set(JobOptions.model_fields)).items():
-        words += [flag(name), str(value)]
+    words += job.as_flags()
     return shlex.join(words + (["--env", "module:NAME"] if env.startswith("<") else []))

@@ -1,26 +1,28 @@
 """The training loop: the one place where an algorithm meets the run directory."""
 
-import json
 import logging
 import time
+from functools import partial
 from typing import Self
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.clocks import Stopwatch
 from rl_mpi.envs.batch import TaskSpec
-from rl_mpi.envs.loading import EnvFactory
+from rl_mpi.envs.loading import EnvFactory, load_task
 from rl_mpi.errors import Stopped, UsageError
 from rl_mpi.runs.best import Judge, episode_cap
 from rl_mpi.runs.checkpoints import Checkpoints
 from rl_mpi.runs.directory import RunDirectory
 from rl_mpi.runs.display import Display, handled_by
 from rl_mpi.runs.evaluation import EvaluationConfig, evaluate_run
+from rl_mpi.runs.graphs import write_graphs
 from rl_mpi.runs.job import JobOptions, list_processes
 from rl_mpi.runs.policy import snapshot
-from rl_mpi.runs.progress import ProgressLog, as_row
+from rl_mpi.runs.progress import ProgressLog, Row, as_row
 from rl_mpi.runs.safety import format_report
 from rl_mpi.runs.stopping import StopRequest, resume_command
 from rl_mpi.runs.timing import EpochTimer
+from rl_mpi.runs.video import MOST_GIF_FRAMES, Film, write_video
 from rl_mpi.state import State
 
 log = logging.getLogger(__name__)
@@ -73,22 +75,23 @@ class Trainer:
 
     def train(self, factory: EnvFactory | None) -> None:
         config = self.config
-        if finished := self.algorithm.epoch == config.num_epochs:
-            log.info("%s has already finished; a larger --total-steps extends it.", self.run.path)
-        else:
-            self._begin()
-            self._train_epochs()
-        if config.eval_episodes and not (finished and self.group.on_root(self._is_evaluated)):
+        self._begin()
+        self._train_epochs(factory)
+        if config.eval_episodes:
             cap = episode_cap(self.algorithm.spec)
             options = EvaluationConfig(episodes=config.eval_episodes, max_ep_len=cap, env_timeout=self.job.env_timeout)
             log.info("%s", format_report(evaluate_run(self.run.path, options, self.group, factory)))
+        self.group.on_root(lambda: setattr(self.run, "finished", True))
 
     def _begin(self) -> None:
         config, epoch = self.config, self.algorithm.epoch
 
         def open_log() -> None:
             self.progress = ProgressLog(self.run.path, epoch)
+            self.run.finished = False
             self.run.write_config(config, self.group.size)
+            if config.log_graph and not (self.run.path / "tb/graphs").exists():
+                write_graphs(self.algorithm, self.run.path / "tb/graphs")
 
         self.group.on_root(open_log)
         log.info("Training %s on %s into %s", config.alg, config.env, self.run.path)
@@ -101,22 +104,18 @@ class Trainer:
         if config.init_from and self.checkpoints.epoch is None:
             self._save()  # From here on, the other run is not needed.
 
-    def _train_epochs(self) -> None:
+    def _train_epochs(self, factory: EnvFactory | None) -> None:
         algorithm, config = self.algorithm, self.config
         origin, timer, saving = time.perf_counter() - self.seconds, EpochTimer(self.group), Stopwatch()
-        while algorithm.epoch < config.num_epochs:
+        is_last = algorithm.epoch == config.num_epochs
+        while not is_last:
             steps_before = algorithm.history.steps
             timer.skip()
             metrics = algorithm.train_epoch() | timer.split() | {"Time/Save": saving.seconds} | self.judge.review()
             before, self.seconds = self.seconds, time.perf_counter() - origin
-            if self.group.is_root:
-                rate = (algorithm.history.steps - steps_before) / (self.seconds - before)
-                row = as_row(metrics | {"Time": self.seconds, "FPS": rate})
-                self.progress.write(row)
-                self.display.show(row)
-                if algorithm.is_due(config.keep_freq):
-                    self.checkpoints.save_policy(algorithm.epoch, snapshot(algorithm))
-            is_last = algorithm.epoch == config.num_epochs
+            metrics |= {"Time": self.seconds, "FPS": (algorithm.history.steps - steps_before) / (self.seconds - before)}
+            called_off = self.group.on_root(partial(self._publish, as_row(metrics), factory))
+            is_last = called_off or algorithm.epoch == config.num_epochs
             reason = None if is_last else self.stop.reason(self.group, self.seconds - before)
             saving = Stopwatch()
             if is_last or reason or algorithm.is_due(config.save_freq):
@@ -125,6 +124,19 @@ class Trainer:
             if reason:
                 message = f"Stopped on {reason}, and saved epoch {algorithm.epoch}. To continue:\n  {self._resume}"
                 raise Stopped(message, self.run.path)
+
+    def _publish(self, row: Row, factory: EnvFactory | None) -> bool:
+        """On the root. Whether the callback ends the run."""
+        algorithm, config = self.algorithm, self.config
+        self.progress.write(row)
+        self.display.show(row)
+        if algorithm.is_due(config.keep_freq):
+            self.checkpoints.save_policy(algorithm.epoch, snapshot(algorithm))
+        if algorithm.is_due(config.video_freq):
+            write_video(film_of(algorithm, factory), self.run.path / f"videos/epoch_{algorithm.epoch}.gif")
+        if called_off := bool((callback := self.job.make_callback()) and callback(row)):
+            log.info("The callback ends the run after epoch %d.", algorithm.epoch)
+        return called_off
 
     def _save(self) -> None:
         self.algorithm.require_sound()
@@ -136,8 +148,9 @@ class Trainer:
             self.algorithm, {"policy": policy, "judge": self.judge.state_dict(), "seconds": self.seconds}
         )
 
-    def _is_evaluated(self) -> bool:
-        """An evaluation of what was the last checkpoint at an earlier time does not count."""
-        path = self.run.path / "evaluation.json"
-        report = json.loads(path.read_bytes()) if path.exists() else {"checkpoint": "last", "epoch": None}
-        return report["checkpoint"] != "last" or report["epoch"] == self.algorithm.epoch
+
+def film_of(algorithm: PolicyGradientAlgorithm, factory: EnvFactory | None) -> Film:
+    config = algorithm.config
+    steps = min(episode_cap(algorithm.spec), MOST_GIF_FRAMES)
+    task = load_task(config.env, config.env_kwargs, steps, factory, rendered=True)
+    return Film(algorithm.actor, config.on_budget(task), config.cost_limit)

@@ -54,9 +54,9 @@ class ActorLearnerAlgorithm(PolicyGradientAlgorithm):
         require_memory(kept * self.is_learner, group, what=f"Keeping {config.batches_kept} batches")
 
         self.return_scale = SignalScale(len(self.gamma))
-        self.critic = config.critic_network(self.spec.observation_size, len(self.gamma), images=self.spec.images)
+        self.critic = config.critic_body(self.spec.observation_size, len(self.gamma), images=self.spec.images)
         self.optimiser = make_optimiser([*self.actor.parameters(), *self.critic.parameters()], config, self.learners)
-        self.weights = self.optimiser.flat.values[: sum(p.numel() for p in self.actor.parameters())]
+        self.weights = self.optimiser.flat.values[: sum(p.numel() for p in self.actor.parameters() if p.requires_grad)]
         self.optimiser.scale_lr(config.vf_lr / config.pi_lr, start=len(self.weights))
         group.broadcast_in_place(self.weights.numpy())
         self.means = Means(self.logged)
@@ -145,7 +145,7 @@ class ActorLearnerAlgorithm(PolicyGradientAlgorithm):
         )
         policy = self.actor(batch.observation)
         policy_loss, error = self.losses(policy, self.values(batch.observation).view(batch.signal.shape), batch)
-        value_loss = (error * error).mean() / 2
+        value_loss = config.critic_losses(error).mean() / 2
         objective = config.regularised(policy_loss, policy, self.spec, self.progress)
         self.optimiser.minimise(objective + config.vf_coef * value_loss, count=steps, lr=config.pi_lr * self.lr_scale)
         entropy = policy.entropy().mean().item()

@@ -11,8 +11,19 @@ from rl_mpi.envs.batch import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.replay import PrioritisedReplay, Replay
 from rl_mpi.mpi_tools import Group, require_memory
+from rl_mpi.names import imported_subclass
 from rl_mpi.networks.mlp import Activation, Initialisation
-from rl_mpi.options import Count, Fraction, Natural, NonNegative, Positive, PositiveFraction, Widths, several
+from rl_mpi.options import (
+    Count,
+    Fraction,
+    Importable,
+    Natural,
+    NonNegative,
+    Positive,
+    PositiveFraction,
+    Widths,
+    several,
+)
 
 Frozen = Annotated[tuple[Literal["actor", "critic", "targets"], ...], BeforeValidator(several)]
 
@@ -51,6 +62,8 @@ class OffPolicyConfig(AlgorithmConfig):
     """--lr-decay for the critics alone. Unset, the same as the actor's."""
     freeze: Frozen = ()
     """Parts that do not learn: any of actor, critic and targets."""
+    replay: Importable | None = None
+    """module:Class of a subclass of rl_mpi.extend.Replay that draws transitions in its own way."""
     per_alpha: Fraction = 0.0
     """Replay transitions in proportion to their error to this power. 0 is uniform replay."""
     per_beta: Fraction = 0.4
@@ -74,9 +87,11 @@ class OffPolicyConfig(AlgorithmConfig):
         size = (PrioritisedReplay if self.per_alpha else Replay).bytes_per_item(spec, len(gamma))
         require_memory(length * envs * size, group, what=f"--buffer-size {self.buffer_size}")
         layout: dict[str, Any] = {"envs": envs, "length": length, "gamma": gamma, "n_step": self.n_step}
+        if self.replay and self.per_alpha:
+            raise UsageError("--replay replaces prioritised replay; leave it out, or pass --per-alpha 0.")
         if not self.per_alpha:
             self.refuse_changed("per_beta", "per_epsilon", because="with --per-alpha 0")
-            return Replay(spec, **layout)
+            return (imported_subclass(self.replay, "--replay", Replay) if self.replay else Replay)(spec, **layout)
         return PrioritisedReplay(spec, group, alpha=self.per_alpha, epsilon=self.per_epsilon, **layout)
 
     def batch_share(self, envs: range) -> int:
@@ -98,9 +113,11 @@ class OffPolicyConfig(AlgorithmConfig):
             )
         if self.policy_delay > updates:
             raise UsageError(f"--policy-delay {self.policy_delay} is more than the run's updates; lower it.")
+        if self.critic_loss:
+            self.refuse_changed("huber_delta", because="with --critic-loss")
         ignored = {
             "actor": ("pi_lr", "policy_delay"),
-            "critic": ("vf_lr", "vf_lr_decay", "huber_delta"),
+            "critic": ("vf_lr", "vf_lr_decay", "huber_delta", "critic_loss"),
             "targets": ("tau", "target_update_freq"),
         }
         for part in self.freeze:

@@ -57,7 +57,7 @@ class DDPG(OffPolicyAlgorithm):
 
     @classmethod
     def make_actor(cls, config: DDPGConfig, spec: TaskSpec) -> DeterministicActor:
-        body = config.actor_network(spec.observation_size, spec.actions.size, images=spec.images)
+        body = config.actor_body(spec.observation_size, spec.actions.size, images=spec.images)
         return SoloActor(spec, body, config.action_head(spec.solo_actions.choices))
 
     def build(self) -> None:

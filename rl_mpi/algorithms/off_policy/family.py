@@ -59,7 +59,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
     def make_critic(self, each: int) -> nn.Module:
         """`each` networks for every agent."""
         inputs = self.spec.observation_size + self.spec.actions.size
-        return ActionCritic(self.config.critic_network(inputs, each, images=self.spec.images))
+        return ActionCritic(self.config.critic_body(inputs, each, images=self.spec.images))
 
     def actor_parameters(self) -> Iterable[nn.Parameter]:
         return self.actor.parameters()
@@ -159,7 +159,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
     def critic_loss(self, error: Tensor) -> Tensor:
         if delta := self.config.huber_delta:
             return 2 * functional.huber_loss(error, torch.zeros_like(error), reduction="none", delta=delta)
-        return error * error
+        return self.config.critic_losses(error)
 
     def mean(self, losses: Tensor, sample: Sample) -> Tensor:
         return (losses if sample.weight is None else losses * sample.weight).mean()

@@ -76,7 +76,7 @@ class MADDPG(DDPG):
 
     @classmethod
     def make_actor(cls, config: MADDPGConfig, spec: TaskSpec) -> TeamActor:  # type: ignore[override]
-        return TeamActor(spec, 1 + config.sub_policy_num, config.actor_network, config.action_head)
+        return TeamActor(spec, 1 + config.sub_policy_num, config.actor_body, config.action_head)
 
     def build(self) -> None:
         super().build()
@@ -85,7 +85,7 @@ class MADDPG(DDPG):
 
     def make_critic(self, each: int) -> nn.Module:
         visible = self.config.visibility([str(agent) for agent in self.spec.team.agents])
-        return TeamCritic(self.spec.team, self.spec.team_actions, visible, each, self.config.critic_network)
+        return TeamCritic(self.spec.team, self.spec.team_actions, visible, each, self.config.critic_body)
 
     def judged_action(self, action: Tensor, sample: Sample) -> Tensor:
         """For each agent's critics, its own new action among the stored actions of the others (eq. 5)."""

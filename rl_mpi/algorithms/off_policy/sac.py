@@ -38,7 +38,7 @@ class SAC(OffPolicyAlgorithm):
     def make_actor(cls, config: SACConfig, spec: TaskSpec) -> SquashedGaussianActor:
         if spec.actions.discrete:
             raise UsageError(f"{config.alg} needs continuous actions, not {spec.action_space}; td3 takes both kinds.")
-        body = config.actor_network(spec.observation_size, 2 * spec.actions.size, images=spec.images)
+        body = config.actor_body(spec.observation_size, 2 * spec.actions.size, images=spec.images)
         return SquashedGaussianActor(spec, body)
 
     def build(self) -> None:

@@ -28,7 +28,7 @@ class CPO(TRPO):
         return torch.column_stack([super().blend(advantages), self.episode_cost_advantages(advantages)])
 
     def improve_policy(self, batch: Batch) -> Metrics:
-        self._excess = self.excess_due()
+        self._excess = np.nan_to_num(self.cost_excess())
         return super().improve_policy(batch) | {"CostExcess": self.cost_excess(), "Recovering": float(self._recovering)}
 
     def step(self, gradients: np.ndarray, *, radius: float) -> np.ndarray:

@@ -17,7 +17,7 @@ from rl_mpi.ops.losses import clipped_surrogate
 
 class CUPConfig(PPOConfig):
     # They take in the paper's factor (1 - gamma lam) / (1 - gamma) on the multiplier, which is about 6.
-    multiplier_defaults: ClassVar[Mapping[str, float]] = {"lagrange_lr": 0.3, "lagrange_damping": 1.5}
+    multiplier_defaults: ClassVar[Mapping[str, float]] = {"lagrange_lr": 0.5, "lagrange_damping": 1.5}
 
 
 class CUP(PPO):

@@ -93,7 +93,7 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
         self.critic_optimiser = make_optimiser(self.critic.parameters(), config, self.group)
 
     def make_critic(self) -> torch.nn.Module:
-        return self.config.critic_network(self.spec.observation_size, len(self.gamma), images=self.spec.images)
+        return self.config.critic_body(self.spec.observation_size, len(self.gamma), images=self.spec.images)
 
     def replicated(self) -> dict[str, Stateful]:
         own: dict[str, Stateful] = {
@@ -151,12 +151,6 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
         episodes = self.current_episodes()
         return (episodes.costs.mean(axis=0) if episodes else np.full(self.spec.num_costs, np.nan)) - self.cost_target
 
-    def excess_due(self) -> np.ndarray:
-        """This epoch's part of `cost_excess`. Long episodes show one excess to several epochs, which must share it."""
-        if not (episodes := self.current_episodes()):
-            return np.zeros(self.spec.num_costs)
-        return self.cost_excess() * min(1, self.config.steps_per_epoch / self.config.num_envs / episodes.lengths.mean())
-
     def episode_cost_advantages(self, advantages: Tensor) -> Tensor:
         """[row, cost], centred and scaled so that their surrogate predicts the change in `cost_excess`."""
         episodes, costs = self.current_episodes(), (advantages * self.return_scale.scale)[:, 1:]
@@ -187,7 +181,7 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
         return {"Loss/Value": float(self.group.mean(np.mean(losses), len(batch)))}
 
     def critic_loss(self, observation: Tensor, target: Tensor) -> Tensor:
-        return torch.nn.functional.mse_loss(self.values(observation), target)
+        return self.config.critic_losses(self.values(observation) - target).mean()
 
     def shuffled(self, passes: int, minibatches: int, *, stream: int) -> Iterator[list[Tensor]]:
         """For each pass, the rows of each minibatch.

@@ -87,8 +87,10 @@ class IWPG(OnPolicyAlgorithm):
         if not config.shared_weights:
             config.refuse_changed("vf_coef", because="without --shared-weights")
             return super().make_critic()
-        config.refuse_changed("critic_hidden_sizes", "critic_activation", because="with --shared-weights")
-        return config.critic_network(self.actor.body.num_features, members=len(self.gamma), hidden=())
+        config.refuse_changed(
+            "critic_hidden_sizes", "critic_activation", "network", "critic_network", because="with --shared-weights"
+        )
+        return config.critic_body(self.actor.body.num_features, members=len(self.gamma), hidden=())
 
     def values(self, observation: Tensor) -> Tensor:
         return super().values(self.actor.body.features(observation) if self.config.shared_weights else observation)

@@ -28,7 +28,7 @@ class P3O(PPO):
         """[row, signal]. Each cost's column is divided by its spread, and so is its excess."""
         costs = self.episode_cost_advantages(advantages)
         spread = np.sqrt(pooled_moments(costs.numpy(), self.group)[2]) + 1e-8
-        self._excess = self.excess_due() / spread
+        self._excess = np.nan_to_num(self.cost_excess()) / spread
         return torch.column_stack([super().blend(advantages), costs / torch.from_numpy(spread).float()])
 
     def policy_loss(self, policy: Distribution, batch: Batch) -> Tensor:

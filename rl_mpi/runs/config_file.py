@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from rl_mpi.cli.flags import UNSET
 from rl_mpi.errors import UsageError
+from rl_mpi.options import UNSET
 
 LARGEST_FILE = 100_000
 """Bytes."""
@@ -41,10 +41,14 @@ def read_config_file(path: Path) -> dict[str, Any]:
             raise UsageError(f"it is larger than {LARGEST_FILE} bytes")
         content = path.read_bytes()
         options = json.loads(content) if path.suffix == ".json" else yaml.load(content, _Loader)
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise UsageError(f"Cannot read --config {path}: {' '.join(str(error).split())}") from error
+    except (OSError, RecursionError, ValueError, yaml.YAMLError) as error:
+        raise UsageError(f"Cannot read {path}: {' '.join(str(error).split())}") from error
     if isinstance(options, dict) and "provenance" in options:
         options = options.get("options")
     if not isinstance(options, dict):
-        raise UsageError(f"--config {path} must hold lines of the form `option: value`.")
-    return {_option_name(key): None if value in UNSET else value for key, value in options.items()}
+        raise UsageError(f"{path} must hold lines of the form `option: value`.")
+    return as_options(options)
+
+
+def as_options(typed: dict[Any, Any]) -> dict[str, Any]:
+    return {_option_name(key): None if value in UNSET else value for key, value in typed.items()}

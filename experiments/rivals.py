@@ -1,0 +1,55 @@
+"""The other sides of bench.py's ratios. `python experiments/rivals.py NAME SIZE` prints steps a second."""
+
+import sys
+import time
+from functools import partial
+from importlib.resources import files
+
+
+def mj_step(steps: int) -> float:
+    """A step's cost depends on the contacts, so the robot gets random torques, and resets off the clock."""
+    import mujoco
+    import numpy as np
+
+    model = mujoco.MjModel.from_xml_path(str(files("gymnasium") / "envs/mujoco/assets/hopper.xml"))
+    data, spent = mujoco.MjData(model), 0.0
+    for torques in np.random.default_rng(0).uniform(-1, 1, (steps, model.nu)):
+        data.ctrl = torques
+        start = time.perf_counter()
+        mujoco.mj_step(model, data, 4)
+        spent += time.perf_counter() - start
+        if data.qpos[1] < 0.7 or abs(data.qpos[2]) > 0.2:
+            mujoco.mj_resetData(model, data)
+    return steps / spent
+
+
+def rate(model, warm_up: int, steps: int) -> float:
+    model.learn(warm_up)
+    start = time.perf_counter()
+    model.learn(steps, reset_num_timesteps=False)
+    return steps / (time.perf_counter() - start)
+
+
+def ppo(epochs: int) -> float:
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    model = PPO("MlpPolicy", make_vec_env("CartPole-v1", 16), n_steps=512, batch_size=512, n_epochs=10, seed=0)
+    return rate(model, 8192, 8192 * epochs)
+
+
+def ddpg(width: int, batch_size: int, steps: int) -> float:
+    from stable_baselines3 import DDPG
+
+    settings = {"learning_starts": 200, "batch_size": batch_size, "policy_kwargs": {"net_arch": [width, width]}}
+    return rate(DDPG("MlpPolicy", "Pendulum-v1", seed=0, **settings), 210, steps)
+
+
+if __name__ == "__main__":
+    sides = {
+        "mj_step": mj_step,
+        "ppo": ppo,
+        "ddpg_small": partial(ddpg, 64, 128),
+        "ddpg_large": partial(ddpg, 256, 256),
+    }
+    print(sides[sys.argv[1]](int(sys.argv[2])))

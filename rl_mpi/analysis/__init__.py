@@ -1,0 +1,1 @@
+"""From run directories to statistics over seeds, tables, figures and a page."""

@@ -1,0 +1,115 @@
+"""Learning curves, and return against cost."""
+
+import io
+import itertools
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+
+from rl_mpi.analysis.records import Comparison
+from rl_mpi.analysis.statistics import Curve, Summary
+from rl_mpi.analysis.tables import signal_names
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = "osD^vPX"
+STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#e8e8e8",
+    "axes.axisbelow": True,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+    "text.parse_math": False,
+}
+_LIMIT: dict[str, Any] = {"color": "#444444", "linestyle": "--", "linewidth": 1}
+
+
+@matplotlib.rc_context(STYLE)
+def draw(comparison: Comparison) -> dict[str, dict[str, bytes]]:
+    """Each figure by its name, as a PNG and a PDF."""
+    summaries = [Summary.of(method, comparison.limit) for method in comparison.methods]
+    names = signal_names(min(len(summary.mean) for summary in summaries))
+    figures = {"curves": _curves(comparison, names)}
+    if len(names) > 1:
+        figures["tradeoff"] = _tradeoff(comparison, summaries, names)
+    return {name: {kind: _encoded(figure, kind) for kind in ("png", "pdf")} for name, figure in figures.items()}
+
+
+def _curves(comparison: Comparison, names: Sequence[str]) -> Figure:
+    figure, panels = _frame(comparison, len(names), width=3.5)
+    curves = [Curve.of(method) for method in comparison.methods]
+    for signal, (axes, name) in enumerate(zip(panels, names, strict=True)):
+        for look, curve in ((look, curve) for look, curve in zip(_looks(), curves, strict=False) if curve):
+            mean, whole, every = curve.mean[:, signal], curve.whole, max(curve.whole // 6, 1)
+            axes.plot(curve.steps[:whole], mean[:whole], **look, markevery=(every // 2, every), markersize=3.5)
+            axes.plot(curve.steps[max(whole - 1, 0) :], mean[max(whole - 1, 0) :], color=look["color"], linestyle=":")
+            axes.fill_between(curve.steps, *curve.interval[..., signal], color=look["color"], alpha=0.18, linewidth=0)
+        if signal and comparison.limit:
+            axes.axhline(comparison.limit[signal - 1], **_LIMIT)
+        axes.set(xlabel="Environment steps", ylabel=f"{name} of training episodes", xlim=(0, None))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    partial = any(curve and curve.whole < len(curve.steps) for curve in curves)
+    _legend(figure, comparison, {"not all seeds": {"color": "#444444", "linestyle": ":"}} if partial else {})
+    return figure
+
+
+def _tradeoff(comparison: Comparison, summaries: Sequence[Summary], names: Sequence[str]) -> Figure:
+    figure, panels = _frame(comparison, len(names) - 1, width=4.6)
+    for signal, axes in enumerate(panels, start=1):
+        for look, summary in zip(_looks(), summaries, strict=False):
+            errors = np.nan_to_num(abs(summary.interval - summary.mean))
+            axes.plot(summary.scores[:, signal], summary.scores[:, 0], **look, linestyle="", markersize=3.5, alpha=0.4)
+            axes.errorbar(
+                summary.mean[signal],
+                summary.mean[0],
+                errors[:, [0]],
+                errors[:, [signal]],
+                **look,
+                markersize=6,
+                linewidth=1,
+            )
+        if comparison.limit:
+            axes.axvline(limit := comparison.limit[signal - 1], **_LIMIT)
+            left, right = axes.get_xlim()
+            axes.axvspan(left, limit, color="#009E73", alpha=0.06, linewidth=0)
+            axes.set_xlim(left, right)
+        axes.set(xlabel=f"Final {names[signal].lower()}", ylabel="Final return")
+    _legend(figure, comparison, {})
+    return figure
+
+
+def _looks() -> Any:
+    for i in itertools.count():
+        yield {"color": COLOURS[i % len(COLOURS)], "marker": MARKERS[(i + i // len(COLOURS)) % len(MARKERS)]}
+
+
+def _frame(comparison: Comparison, panels: int, *, width: float) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(max(width * panels, 4.6), 2.9), layout="constrained")
+    figure.suptitle(textwrap.fill(comparison.label, 60), fontsize=10)
+    return figure, list(figure.subplots(1, panels, squeeze=False)[0])
+
+
+def _legend(figure: Figure, comparison: Comparison, others: dict[str, dict[str, Any]]) -> None:
+    """Below the panels, where saving makes room for it."""
+    entries = [(method.label, look) for method, look in zip(comparison.methods, _looks(), strict=False)]
+    entries += [*([("limit", _LIMIT)] if comparison.limit else []), *others.items()]
+    labels = [textwrap.fill(label, 70) for label, _ in entries]
+    columns = max(int(figure.get_figwidth() * 14 / (max(map(len, labels)) + 8)), 1)
+    handles = [Line2D([], [], markersize=4, **look) for _, look in entries]
+    figure.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns)
+
+
+def _encoded(figure: Figure, kind: str) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format=kind, dpi=200, bbox_inches="tight")
+    return file.getvalue()

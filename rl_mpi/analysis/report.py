@@ -1,0 +1,33 @@
+"""Writing all files of a report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rl_mpi.analysis.page import page, section
+from rl_mpi.analysis.records import compare, find_runs
+from rl_mpi.analysis.tables import LEGEND, Table, as_csv
+from rl_mpi.names import file_name, optional_module
+from rl_mpi.runs.files import make_directory, write_bytes, write_text
+
+
+def write_report(folders: Sequence[Path], out: Path) -> str:
+    """Returns the tables, in Markdown."""
+    optional_module("matplotlib", "matplotlib", "A report")
+    from rl_mpi.analysis.figures import draw
+
+    comparisons = compare(find_runs(folders))
+    tables, sections = [Table.of(comparison) for comparison in comparisons], []
+    make_directory(out)
+    for comparison, table in zip(comparisons, tables, strict=True):
+        figures = draw(comparison)
+        for name, kinds in figures.items():
+            for kind, content in kinds.items():
+                write_bytes(out / f"{file_name(comparison.label)}_{name}.{kind}", content)
+        sections.append(section(table, {name: kinds["png"] for name, kinds in figures.items()}))
+    markdown = "\n".join(table.markdown() for table in tables)
+    write_text(out / "table.md", f"{markdown}\n{LEGEND}\n")
+    write_text(out / "table.tex", "\n".join([r"% Needs \usepackage{booktabs,graphicx}", *(t.latex() for t in tables)]))
+    write_text(out / "table.csv", as_csv([record for table in tables for record in table.records()]))
+    write_text(out / "seeds.csv", as_csv([record for table in tables for record in table.seed_records()]))
+    write_text(out / "index.html", page(sections))
+    return markdown

@@ -1,0 +1,28 @@
+"""The export command."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rl_mpi.cli.command import require_alone
+from rl_mpi.cli.flags import read_command
+from rl_mpi.mpi_tools import Group
+from rl_mpi.runs.directory import RunDirectory
+from rl_mpi.runs.onnx_export import export_onnx
+from rl_mpi.runs.policy import CheckpointOptions, SavedPolicy
+
+USAGE = "usage: rl-mpi export RUN [--out FILE.onnx] [options]"
+
+
+class ExportCommand(CheckpointOptions):
+    out: Path | None = None
+    """The file to write. Unset, policy.onnx in the run directory."""
+
+
+def export(arguments: Sequence[str], group: Group) -> int:
+    (directory,), command = read_command(arguments, USAGE, ExportCommand, first="The run directory")
+    require_alone(group, "One process exports")
+    run = RunDirectory(directory)
+    path = (command.out or run.path / "policy.onnx").expanduser()
+    export_onnx(SavedPolicy.load(run, command.checkpoint, group), path)
+    print(f"Wrote {path}")
+    return 0

@@ -1,0 +1,25 @@
+"""The report command."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rl_mpi.analysis.report import write_report
+from rl_mpi.cli.command import require_alone
+from rl_mpi.cli.flags import read_command
+from rl_mpi.mpi_tools import Group
+from rl_mpi.options import Options
+
+USAGE = "usage: rl-mpi report DIR... [--out DIR]"
+
+
+class ReportCommand(Options):
+    out: Path = Path("report")
+    """Where the tables, the figures and index.html go, in place of those of an earlier report."""
+
+
+def report(arguments: Sequence[str], group: Group) -> int:
+    folders, command = read_command(arguments, USAGE, ReportCommand, first="A directory with runs", several=True)
+    require_alone(group, "A report is made by one process")
+    print(write_report(folders, command.out.expanduser()))
+    print(f"Wrote {command.out / 'index.html'}, with tables and figures beside it.")
+    return 0

@@ -1,0 +1,10 @@
+"""What a method of one's own is built from. docs/extending.md says which of their members are public."""
+
+from rl_mpi.algorithms.off_policy.ddpg import DDPG, DDPGConfig
+from rl_mpi.algorithms.off_policy.td3 import TD3, TD3Config
+from rl_mpi.algorithms.on_policy.iwpg import IWPG, IWPGConfig
+from rl_mpi.algorithms.on_policy.ppo import PPO, PPOConfig
+from rl_mpi.constraints import Multiplier
+from rl_mpi.experience.replay import Replay
+
+__all__ = ["DDPG", "IWPG", "PPO", "TD3", "DDPGConfig", "IWPGConfig", "Multiplier", "PPOConfig", "Replay", "TD3Config"]

@@ -1,0 +1,93 @@
+"""From a sweep file to its cells.
+
+A block is options, a `grid` of lists of values, and `cases`, a list of further blocks. Its cells are every
+combination of one case and one value from each list.
+"""
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rl_mpi.algorithms.registry import parse_config
+from rl_mpi.errors import UsageError
+from rl_mpi.names import file_name
+from rl_mpi.options import Count, Options, brief
+from rl_mpi.runs.config_file import as_options, read_config_file
+from rl_mpi.runs.job import JobOptions
+from rl_mpi.runs.launch import overridden
+
+MOST_CELLS = 10_000
+DEEPEST = 8
+
+
+class CellJob(JobOptions):
+    ranks: Count = 1
+    """How many ranks, and so cores, a run takes."""
+
+
+class _Placement(Options):
+    out: Path
+
+
+@dataclass(frozen=True)
+class Cell:
+    options: dict[str, Any]
+    """Of the run, as JSON: only those that the file gives."""
+    job: CellJob
+    out: Path
+    name: Path
+
+    @property
+    def directory(self) -> Path:
+        return self.out / self.name
+
+
+def read_sweep(path: Path, out: Path | None) -> list[Cell]:
+    """Refuses the whole file if the options of any cell are wrong."""
+    block = read_config_file(path)
+    own = _Placement.parse({"out": block.pop("out", Path("runs", path.stem))})
+    choices = list(itertools.islice(_expand(block, depth=0), MOST_CELLS + 1))
+    if len(choices) > MOST_CELLS:
+        raise UsageError(f"{path} has more than {MOST_CELLS} runs; split it.")
+    cells: dict[Path, Cell] = {}
+    for shared, chosen in choices:
+        try:
+            cell = _cell(overridden(shared, chosen), chosen, (out or own.out).expanduser())
+        except UsageError as error:
+            raise UsageError(f"In {path}, with {json.dumps(chosen, default=str)}: {error}") from error
+        if cells.setdefault(cell.name, cell) is not cell:
+            raise UsageError(f"{path} lists the run {cell.name} twice.")
+    return list(cells.values())
+
+
+def _expand(block: Mapping[str, Any], depth: int) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """For each cell, the block's own options, and those that its grid and cases choose."""
+    own = dict(block)
+    grid, cases = own.pop("grid", {}), own.pop("cases", None)
+    if not (isinstance(grid, dict) and all(isinstance(values, list) and values for values in grid.values())):
+        raise UsageError("`grid` must hold lines of the form `option: [value, value]`.")
+    if cases is not None and not (isinstance(cases, list) and cases and all(isinstance(c, dict) for c in cases)):
+        raise UsageError("`cases` must be a list of blocks, such as `- {alg: cpo, target_kl: 0.01}`.")
+    if depth == DEEPEST:
+        raise UsageError(f"`cases` may be nested {DEEPEST - 1} deep at most.")
+    inner = (
+        (overridden(*choice) for case in cases for choice in _expand(as_options(case), depth + 1)) if cases else [{}]
+    )
+    for case in inner:
+        for values in itertools.product(*grid.values()):
+            point = as_options(dict(zip(grid, values, strict=True)))
+            if twice := sorted(point.keys() & case.keys()):
+                raise UsageError(f"{twice[0]} is set both by a `grid` and by one of the `cases` beside it.")
+            yield own, case | point
+
+
+def _cell(values: dict[str, Any], chosen: Mapping[str, Any], out: Path) -> Cell:
+    job = CellJob.parse(CellJob.take(values))
+    config = parse_config(values)
+    options = config.model_dump(mode="json", exclude_unset=True)
+    varied = sorted(chosen.keys() & options.keys() - {"alg", "env", "seed"})
+    method = ",".join([config.alg, *(f"{name}={brief(options[name])}" for name in varied)])
+    return Cell(options, job, out, Path(file_name(config.env), file_name(method), f"seed_{config.seed}"))

@@ -1,0 +1,134 @@
+import csv
+import itertools
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+import scipy
+
+from rl_mpi import UsageError
+from rl_mpi.analysis.records import compare, find_runs
+from rl_mpi.analysis.report import write_report
+from rl_mpi.analysis.statistics import Curve, bootstrap
+from rl_mpi.analysis.tables import Table
+from tests.helpers import run
+
+_numbers = itertools.count()
+
+
+def fake(parent, alg, seed, outcome, *, epochs=10, finished=True, evaluated=None, **options):
+    """A run whose return in training is its epoch plus its seed, and whose evaluation gives `outcome`."""
+    (directory := parent / "runs" / str(next(_numbers))).mkdir(parents=True)
+    options = {"alg": alg, "env": "Task", "seed": seed, "cost_limit": [25]} | options
+    (directory / "config.json").write_text(json.dumps({"options": options, "provenance": {"format_version": 1}}))
+    rows = [f"{e},{100 * e},1,{e + seed},30,{7 * e},{e}\n" for e in range(1, epochs + 1)]
+    header = "Epoch,TotalEnvSteps,Episodes,EpRet/Mean,EpCosts/Mean,CumulativeCost,Time\n"
+    (directory / "progress.csv").write_text(header + "".join(rows) + "99,99" * (not finished))
+    report = {"epoch": evaluated or epochs, "changes": {}, "actions": "deterministic"}
+    (directory / "evaluation.json").write_text(
+        json.dumps(report | {"return_mean": outcome[0], "cost_mean": [outcome[1]]})
+    )
+    if finished:
+        (directory / "finished").touch()
+
+
+def records(parent):
+    return [record for task in compare(find_runs([parent])) for record in Table.of(task).records()]
+
+
+def test_the_feasible_come_first_by_return_and_the_rest_by_excess(tmp_path):
+    for alg, outcome in {"greedy": (900, 90), "near": (100, 26), "meek": (5, 0), "exact": (50, 25)}.items():
+        fake(tmp_path, alg, 0, outcome)
+    assert [(r["method"], r["feasible"]) for r in records(tmp_path)] == [
+        ("exact", 1),
+        ("meek", 1),
+        ("near", 0),
+        ("greedy", 0),
+    ]
+
+
+def test_the_figures_of_a_row(tmp_path):
+    for seed, outcome in enumerate([(0, 10), (10, 20), (20, 30), (1000, 24)]):
+        fake(tmp_path, "a", seed, outcome, save_freq=seed)
+    (row,) = records(tmp_path)
+    expected = {
+        "seeds": 4,
+        "return_mean": 257.5,
+        "return_iqm": 15,
+        "cost_mean": 21,
+        "safe_share": 0.75,
+        "training_cost": 70,
+    }
+    assert row.items() >= expected.items()
+
+
+def test_the_interval_is_scipys():
+    values = np.random.default_rng(0).exponential(size=12)
+    expected = scipy.stats.bootstrap((values,), np.mean, method="percentile", n_resamples=50_000, random_state=1)
+    assert bootstrap(values[:, None])[:, 0] == pytest.approx(tuple(expected.confidence_interval), abs=0.05)
+    assert np.isnan(bootstrap(values[:1])).all()
+
+
+def test_groups_are_named_by_what_differs_and_a_seed_counts_once(tmp_path):
+    for alg, options in (
+        ("a", {"lr": 1}),
+        ("a", {"lr": 2}),
+        ("a", {"lr": 2}),
+        ("b", {"lr": 3}),
+        ("b", {"cost_limit": [5]}),
+    ):
+        fake(tmp_path, alg, 0, (1, 1), gamma=0.9, **options)
+    expected = [*(("Task, cost_limit=25", m) for m in ("a, lr=1", "a, lr=2", "b")), ("Task, cost_limit=5", "b")]
+    assert [(r["task"], r["method"], r["seeds"]) for r in records(tmp_path)] == [(*row, 1) for row in expected]
+
+
+def test_unfinished_short_and_stale_runs_are_marked(tmp_path):
+    fake(tmp_path, "mixed", 0, (70, 1))
+    fake(tmp_path, "mixed", 2, (999, 1), epochs=4, finished=False)
+    fake(tmp_path, "young", 0, (999, 1), epochs=3, finished=False)
+    fake(tmp_path, "stale", 0, (999, 1), evaluated=5)
+    fake(tmp_path, "unborn", 0, (999, 1), epochs=0, finished=False)
+    assert [(r["method"], r["return_mean"], r["notes"]) for r in records(tmp_path)] == [
+        ("mixed", 70, "1 unfinished and left out"),
+        ("stale", 10, "over the limit; 1 scored by training episodes"),
+        ("young", 3, "over the limit; 1 unfinished; fewer steps; 1 scored by training episodes"),
+    ]
+    curve = Curve.of(compare(find_runs([tmp_path]))[0].methods[0])
+    assert (curve.whole, curve.mean[:, 0].tolist()) == (4, [2, 3, 4, 5, 5, 6, 7, 8, 9, 10])
+    assert np.isnan(curve.interval[0, :, 0]).tolist() == [False] * 4 + [True] * 6
+
+
+def test_names_stay_text(tmp_path):
+    name = r"=1+1 <script>x</script> | $\bad{ %_&"
+    fake(tmp_path, name, 0, (-3, 1), env="../" + name)
+    write_report([tmp_path / "runs"], out := tmp_path / "out")
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
+    parser.feed((out / "index.html").read_text())
+    assert name in texts
+    assert "script" not in dict(tags)
+    assert all(dict(attributes)["src"].startswith("data:") for tag, attributes in tags if tag == "img")
+    (row,) = csv.DictReader((out / "table.csv").read_text().splitlines())
+    assert (row["method"], row["return_mean"]) == ("'" + name, "-3")
+    assert r"\textbar{} \$\textbackslash{}bad\{ \%\_\& & 1 &" in (out / "table.tex").read_text()
+    assert r"\<script\>x\</script\> \| " in (out / "table.md").read_text()
+    assert len(list(out.glob("*.png"))) == len(list(out.glob("*.pdf"))) == 2
+
+
+def test_real_runs_with_no_cost_two_costs_and_several_agents(tmp_path):
+    run(tmp_path / "a", "ppo", env="CartPole-v1")
+    report = run(tmp_path / "b", env_kwargs={"costs": 2}).evaluate(episodes=5)
+    run(tmp_path / "c", "maddpg", eval_episodes=0)
+    write_report([tmp_path, tmp_path / "a"], tmp_path / "out")
+    plain, double, team = csv.DictReader((tmp_path / "out/table.csv").read_text().splitlines())
+    assert (plain["cost_mean"], float(double["cost_1_mean"])) == ("", pytest.approx(report["cost_mean"][1]))
+    assert "scored by training episodes" in team["notes"]
+    assert len(list(tmp_path.glob("out/*.pdf"))) == 5
+
+
+def test_no_runs_is_an_error(tmp_path):
+    for folder, message in (tmp_path, "no run"), (tmp_path / "nowhere", "not a directory"):
+        with pytest.raises(UsageError, match=message):
+            write_report([folder], tmp_path / "out")
+    assert not list(tmp_path.iterdir())
