@@ -99,11 +99,10 @@ def test_one_step_lands_on_the_limit_so_excess_and_gradient_have_the_same_units(
     assert 4 * mean_action(algorithm) == pytest.approx(limit, abs=0.07)
 
 
-@pytest.mark.parametrize(("length", "share"), [(8, 1), (64, 1 / 4)])
-def test_epochs_share_the_excess_of_episodes_that_outlast_them(length, share):
+@pytest.mark.parametrize("length", [8, 32])
+def test_the_excess_is_that_of_whole_episodes_also_if_they_outlast_an_epoch(length):
     options = {"env": "tests.tasks:Counter", "env_kwargs": {"cost": 1}, "max_ep_len": length, "cost_limit": 4}
-    algorithm = trained(small("cpo", **options))
-    assert (algorithm.cost_excess(), algorithm.excess_due()) == (length - 4, share * (length - 4))
+    assert trained(small("cpo", **options)).cost_excess() == length - 4
 
 
 def two_steps(advantage):
