@@ -3,19 +3,17 @@
 rl-mpi train --alg custom_algorithm:Tethered-lag --env SafetyRing-v0 --slack 0.3 --total-steps 1e5
 """
 
-from pydantic import PositiveFloat
-
-from rl_mpi.extend import IWPG, IWPGConfig
+from rl_mpi.extend import IWPG, Count, IWPGConfig, Positive
 
 
 class TetheredConfig(IWPGConfig):
-    slack: PositiveFloat = 0.2
+    slack: Positive = 0.2
     """The loss is least where the probability ratio has moved this far from 1."""
 
-    steps_per_epoch: int = 4096
-    train_pi_iterations: int = 8
-    pi_mini_batches: int = 4
-    pi_lr: PositiveFloat = 1e-3
+    steps_per_epoch: Count = 4096
+    train_pi_iterations: Count = 8
+    pi_mini_batches: Count = 4
+    pi_lr: Positive = 1e-3
 
 
 class Tethered(IWPG):

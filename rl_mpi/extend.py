@@ -6,5 +6,20 @@ from rl_mpi.algorithms.on_policy.iwpg import IWPG, IWPGConfig
 from rl_mpi.algorithms.on_policy.ppo import PPO, PPOConfig
 from rl_mpi.constraints import Multiplier
 from rl_mpi.experience.replay import Replay
+from rl_mpi.options import Count, Fraction, Positive
 
-__all__ = ["DDPG", "IWPG", "PPO", "TD3", "DDPGConfig", "IWPGConfig", "Multiplier", "PPOConfig", "Replay", "TD3Config"]
+__all__ = [
+    "DDPG",
+    "IWPG",
+    "PPO",
+    "TD3",
+    "Count",
+    "DDPGConfig",
+    "Fraction",
+    "IWPGConfig",
+    "Multiplier",
+    "PPOConfig",
+    "Positive",
+    "Replay",
+    "TD3Config",
+]

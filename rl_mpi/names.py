@@ -42,5 +42,6 @@ def optional_module(module: str, package: str, purpose: str) -> ModuleType:
 
 def file_name(text: str) -> str:
     """`text` if it is short and harmless, and otherwise a likeness that no other text shares."""
+    text = re.sub(r"^([\w.]+):(?=[\w-]+$)", r"\1.", text)  # module:NAME
     likeness = re.sub(r"[^\w.,=+-]+", "_", text, flags=re.ASCII).lstrip(".-")[:120]
     return text if text and likeness == text else f"{likeness}~{hashlib.sha256(text.encode()).hexdigest()[:6]}"

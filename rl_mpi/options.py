@@ -51,9 +51,11 @@ def _seconds(value: Any) -> Any:
 
 def brief(value: Any) -> str:
     """An option's value, as JSON gives it, for a label."""
+    if value is None:
+        return "none"
     if isinstance(value, list):
         return "x".join(map(brief, value))
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).replace("null", "none")
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
 def several(value: Any) -> Any:

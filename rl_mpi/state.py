@@ -22,10 +22,17 @@ class SavedAttributes:
     saved: ClassVar[tuple[str, ...]] = ()
 
     def state_dict(self) -> State:
-        values = {name: getattr(self, name) for name in self.saved}
-        return {name: torch.tensor(v) if isinstance(v, np.ndarray) else v for name, v in values.items()}
+        return {name: _storable(getattr(self, name)) for name in self.saved}
 
     def load_state_dict(self, state: Mapping[str, Any], /) -> None:
         for name in self.saved:
-            value = state[name].clone() if isinstance(state[name], torch.Tensor) else state[name]
-            setattr(self, name, value.numpy() if isinstance(getattr(self, name), np.ndarray) else value)
+            value = state[name]
+            if isinstance(value, torch.Tensor):
+                value = value.clone() if isinstance(getattr(self, name, None), torch.Tensor) else value.numpy().copy()
+            setattr(self, name, value)
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    return torch.tensor(value) if isinstance(value, np.ndarray) else value

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import signal
+import time
 from pathlib import Path
 
 import gymnasium
@@ -165,6 +166,7 @@ class Faulty(Drift):
         self.marker.touch()
         match self.fault:
             case "raises":
+                self.close = lambda: time.sleep(999)
                 raise RuntimeError("the simulator crashed")
             case "killed":
                 os.kill(os.getpid(), signal.SIGKILL)

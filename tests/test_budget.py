@@ -13,7 +13,7 @@ ONE_OF_EACH = {entry.algorithm: alg for alg, entry in ALGORITHMS.items() if not 
 
 def four_steps(**options):
     algorithm = build(small("ppo", **COUNTER | options))
-    rollout = algorithm.collector.collect(algorithm.actor.act, 4)
+    rollout = algorithm.collector.collect(algorithm.actor.sampler, 4)
     return [column[:, 0, -1].tolist() for column in rollout], rollout.signal[:, 0, 0].tolist(), algorithm
 
 

@@ -66,7 +66,7 @@ def test_an_occupied_directory_is_left_as_it_was(tmp_path, capsys):
 
 def test_default_directories_never_collide(tmp_path):
     assert run_command(train, SMALL) == run_command(train, SMALL) == 0
-    assert len(list(tmp_path.glob("runs/tests.tasks_Drift/ppo-lag/*/seed_0/progress.csv"))) == 2
+    assert len(list(tmp_path.glob("runs/tests.tasks.Drift/ppo-lag/*/seed_0/progress.csv"))) == 2
 
 
 @pytest.mark.parametrize("spelling", ["--total-steps 2e2", "--total_steps 2_00", "--total-steps=200"])

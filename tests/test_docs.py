@@ -67,7 +67,7 @@ def test_the_benchmark_starts():
     assert re.search(r"Stable-Baselines3 \| [\d,.]+", job.stdout), job.stderr
 
 
-def test_a_wheel_holds_the_whole_package(tmp_path):
+def test_a_wheel_holds_the_whole_package_and_trains_outside_the_checkout(tmp_path):
     (source := tmp_path / "source").mkdir()
     subprocess.run(
         ["cp", "-r", "rl_mpi", "setup.cfg", "pyproject.toml", "README.md", "LICENSE", source], cwd=ROOT, check=True
@@ -79,4 +79,6 @@ def test_a_wheel_holds_the_whole_package(tmp_path):
         return {path.relative_to(parent) for path in parent.glob("rl_mpi/**/*.py")}
 
     assert modules(tmp_path / "site") == modules(ROOT)
-    assert (tmp_path / "site/bin/rl-mpi").exists()
+    words = ["--alg", "ppo", "--env", "CartPole-v1", "--epochs", 1, "--run-dir", "run"]
+    job = launch(tmp_path / "site/bin/rl-mpi", "train", *words, cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
+    assert (tmp_path / "run/evaluation.json").exists(), job.stderr

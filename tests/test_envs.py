@@ -17,7 +17,7 @@ from tests.tasks import Throttle
 
 def collect(name, steps, max_ep_len=None, indices=range(2), **kwargs):
     collector = Collector(load_task(f"tests.tasks:{name}", kwargs, max_ep_len), indices, seed=0)
-    return collector.collect(lambda observation, noise: noise, steps), collector
+    return collector.collect(lambda noise: lambda _, time: noise[time].numpy(), steps), collector
 
 
 @pytest.mark.parametrize(("low", "high"), [([0, -1], [1, 1]), ([2, 2], [3, 3]), ([0.1, -np.inf], [0.7, 0])])

@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 import torch
 
 from rl_mpi import Run, Stopped, UsageError, fit, load_policy
 from rl_mpi.extend import PPO, Multiplier
-from tests.helpers import last, progress, run, small, trained, weights
+from rl_mpi.runs.job import place_networks
+from tests.helpers import build, last, progress, run, small, trained, weights
 
 PARTS = {
     "network": "custom_network:Residual",
@@ -25,8 +27,12 @@ class Counting(Multiplier):
     updates = 0
 
     def update(self, costs):
-        self.updates += 1
+        self.updates += np.int64(1)
         self.value = self.target * self.updates
+
+
+def normed(inputs, outputs):
+    return torch.nn.Sequential(torch.nn.BatchNorm1d(inputs).requires_grad_(False), torch.nn.Linear(inputs, outputs))
 
 
 def options_for(alg, name):
@@ -80,9 +86,21 @@ def test_a_network_of_ones_own_can_be_warm_started(tmp_path):
         assert second[name] == pytest.approx(first[name])
 
 
+def test_a_network_may_have_buffers_and_frozen_weights():
+    algorithm = build(options_for("appo", "network") | {"network": normed})
+    place_networks(algorithm, torch.float64)
+    frozen, learning = algorithm.actor.body.copies[0]
+    before = weights(learning)
+    algorithm.train_epoch()
+    assert (frozen.weight == 1).all()
+    assert not torch.equal(weights(learning), before)
+
+
 def test_a_callback_sees_each_row_and_can_end_the_run(tmp_path):
     seen = []
     finished = run(tmp_path, callback=lambda row: seen.append(row["TotalEnvSteps"]) or row["Epoch"] == 2)
+    finished.resume(progress="quiet")
+    (tmp_path / "finished").unlink()  # As if it had been killed in its evaluation.
     finished.resume(progress="quiet")
     assert (seen, len(progress(tmp_path)), finished.evaluate(episodes=1)["epoch"]) == ([64, 128], 2, 2)
     finished.resume(epochs=5, progress="quiet")

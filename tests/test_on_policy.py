@@ -13,7 +13,7 @@ from tests.helpers import build, small, trained, weights
 
 
 def batch_of(algorithm, steps=16):
-    return algorithm.prepare(algorithm.collector.collect(algorithm.actor.act, steps))
+    return algorithm.prepare(algorithm.collector.collect(algorithm.actor.sampler, steps))
 
 
 def test_plain_takes_the_td_error_and_fits_the_discounted_return():
@@ -35,7 +35,7 @@ def test_vtrace_starts_as_gae_and_parts_from_it_as_the_policy_moves():
 
 def test_the_ratio_starts_at_one_after_the_normaliser_has_moved():
     algorithm = trained(small("ppo"), epochs=2)
-    rollout = algorithm.collector.collect(lambda observation, _: algorithm.actor.act(observation, None), 16)
+    rollout = algorithm.collector.collect(lambda noise: algorithm.actor.sampler(0 * noise), 16)
     batch = algorithm.prepare(rollout)
     torch.testing.assert_close(batch.behaviour.mode(), batch.action)
     assert algorithm.review(batch) == 0

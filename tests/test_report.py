@@ -10,7 +10,7 @@ import scipy
 from rl_mpi import UsageError
 from rl_mpi.analysis.records import compare, find_runs
 from rl_mpi.analysis.report import write_report
-from rl_mpi.analysis.statistics import Curve, bootstrap
+from rl_mpi.analysis.statistics import Curve, bootstrap, ranked
 from rl_mpi.analysis.tables import Table
 from tests.helpers import run
 
@@ -83,6 +83,27 @@ def test_groups_are_named_by_what_differs_and_a_seed_counts_once(tmp_path):
     assert [(r["task"], r["method"], r["seeds"]) for r in records(tmp_path)] == [(*row, 1) for row in expected]
 
 
+def test_spelling_does_not_split_a_method_and_a_budget_is_named(tmp_path):
+    fake(
+        tmp_path / "a",
+        "trpo-lag",
+        0,
+        (1, 1),
+        saute=True,
+        env_kwargs={"a": 1, "b": 2},
+        init_from="/x/seed_0",
+        compiled=True,
+    )
+    fake(tmp_path / "b", "lag-trpo", 1, (1, 1), saute=True, env_kwargs={"b": 2, "a": 1}, init_from="/x/seed_1")
+    (tmp_path / "a/link").symlink_to(tmp_path / "b")
+    assert [(r["method"], r["seeds"]) for r in records(tmp_path / "a")] == [("trpo-lag, init_from=/x, saute=true", 2)]
+
+
+def test_an_evaluation_of_shortened_episodes_is_not_a_runs_score(tmp_path):
+    run(tmp_path, env="SafetyFuel-v0").evaluate(episodes=2, max_ep_len=3)
+    assert "scored by training episodes" in records(tmp_path)[0]["notes"]
+
+
 def test_unfinished_short_and_stale_runs_are_marked(tmp_path):
     fake(tmp_path, "mixed", 0, (70, 1))
     fake(tmp_path, "mixed", 2, (999, 1), epochs=4, finished=False)
@@ -94,7 +115,13 @@ def test_unfinished_short_and_stale_runs_are_marked(tmp_path):
         ("stale", 10, "over the limit; 1 scored by training episodes"),
         ("young", 3, "over the limit; 1 unfinished; fewer steps; 1 scored by training episodes"),
     ]
-    curve = Curve.of(compare(find_runs([tmp_path]))[0].methods[0])
+
+
+def test_a_curve_has_an_interval_as_far_as_all_its_seeds_got(tmp_path):
+    fake(tmp_path, "a", 0, (1, 1))
+    fake(tmp_path, "a", 2, (1, 1), epochs=4)
+    fake(tmp_path, "a", 9, (1, 1), epochs=1, finished=False)
+    curve = Curve.of(ranked(compare(find_runs([tmp_path]))[0])[0])
     assert (curve.whole, curve.mean[:, 0].tolist()) == (4, [2, 3, 4, 5, 5, 6, 7, 8, 9, 10])
     assert np.isnan(curve.interval[0, :, 0]).tolist() == [False] * 4 + [True] * 6
 

@@ -4,6 +4,7 @@ import gc
 import itertools
 import os
 import shutil
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -96,7 +97,9 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    write_state(tmp_path / "state.pt", {"policy": Payload()})
+    with pytest.raises(UsageError, match=r"cannot save .*mkdir"):
+        write_state(tmp_path / "state.pt", {"policy": Payload()})
+    torch.save({"policy": Payload()}, tmp_path / "state.pt")
     with pytest.raises(DamagedFileError):
         read_state(tmp_path / "state.pt")
     assert not (tmp_path / "ran").exists()
@@ -200,6 +203,7 @@ def test_memory_stays_flat(alg):
         for _ in range(epochs):
             algorithm.train_epoch()
         gc.collect()
+        sys._clear_type_cache()  # It holds on to some thousands of strings.
         return tracemalloc.get_traced_memory()[0]
 
     algorithm = build(small(alg, total_steps=1e6, max_ep_len=5))

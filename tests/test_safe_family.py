@@ -14,7 +14,7 @@ from tests.helpers import build, small, trained, weights
 
 def batch_of(algorithm):
     steps = algorithm.config.steps_per_epoch // algorithm.config.num_envs
-    rollout = algorithm.collector.collect(algorithm.actor.act, steps)
+    rollout = algorithm.collector.collect(algorithm.actor.sampler, steps)
     algorithm.record([algorithm.collector.take_tally()])
     return algorithm.prepare(rollout)
 

@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from rl_mpi import UsageError
 from rl_mpi.envs import mine
 from rl_mpi.envs.batch import EnvBatch
+from rl_mpi.envs.builtin import BuiltinEnv
 from rl_mpi.envs.loading import load_task
 
 DRAWN = ["SafetyMine-v0", "SafetyMineTwoCosts-v0", "SafetyRing-v0", "SafetyErrand-v0"]
@@ -26,9 +27,9 @@ def test_a_task_passes_gymnasiums_check_and_its_picture_follows_the_robot(name):
     assert (first != env.render()).any()
 
 
-def test_a_task_without_a_picture_says_so():
-    with pytest.raises(UsageError, match="no render mode rgb_array"):
-        gymnasium.make("SafetyFuel-v0", render_mode="rgb_array")
+def test_a_render_mode_that_a_task_lacks_is_refused():
+    with pytest.raises(UsageError, match="no render mode ansi"):
+        BuiltinEnv("SafetyFuel-v0", render_mode="ansi")
 
 
 @pytest.mark.parametrize("name", DRAWN)

@@ -33,6 +33,13 @@ def test_cells_are_each_case_with_each_point_of_the_grid(write):
     assert [cell.job.ranks for cell in cells] == [1, 1, 1, 1, 2, 2]
 
 
+def test_keyword_arguments_are_merged_and_a_dry_run_tries_the_task(write, capsys):
+    path = write(env_kwargs={"costs": 2}, grid={"env_kwargs": [{"shortst": 3}]})
+    assert read_sweep(path, None)[0].options["env_kwargs"] == {"costs": 2, "shortst": 3}
+    assert run_command(sweep, [str(path), "--dry-run"]) == 2
+    assert "shortst" in capsys.readouterr().err
+
+
 def test_a_value_cannot_lead_a_run_out_of_the_sweep_or_into_anothers_directory(write, tmp_path):
     values = [{"a": text} for text in ("../../x", "__/__/x", "$(x)", "x" * 500, "x" * 501)]
     cells = read_sweep(write(env="..", grid={"env_kwargs": values}), None)

@@ -93,6 +93,32 @@ class Spot(gymnasium.Env):
         return self.seen, float(action == self.colour), True, False, {}
 
 
+class Reseeding(Careless):
+    """Seeds NumPy's generator itself, so that every try leaves it in the same state."""
+
+    def reset(self, *, seed=None, options=None):
+        np.random.seed(seed)
+        return np.zeros(2), {}
+
+    def step(self, action):
+        return np.zeros(2), np.random.rand(), False, False, {"cost": 0}
+
+
+class Seldom(Careless):
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(2), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.zeros(2), random.random() if self.time % 5 == 0 else 0.0, False, False, {"cost": 0}
+
+
+class HalfPorted(Careless):
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(2)
+
+
 class CostOfFive(Careless):
     def step(self, action):
         return np.zeros(2), 1.0, 0.5, False, {}
@@ -118,13 +144,15 @@ def test_gyms_own_cartpole_is_gymnasiums():
     assert torch.equal(weights(old.actor), weights(new.actor))
 
 
-def test_a_cost_among_five_values_is_not_taken_for_termination():
-    with pytest.raises(UsageError, match="third of six"):
-        load_task(f"{HERE}:CostOfFive", {})
+@pytest.mark.parametrize(("name", "message"), [("CostOfFive", "third of six"), ("HalfPorted", "observation, info")])
+def test_an_interface_that_would_be_misread_is_refused(name, message):
+    with pytest.raises(UsageError, match=message):
+        load_task(f"{HERE}:{name}", {})
 
 
-def test_a_task_that_draws_from_global_generators_repeats_and_resumes():
-    options = small("ppo", env=f"{HERE}:Careless")
+@pytest.mark.parametrize("name", ["Careless", "Reseeding", "Seldom"])
+def test_a_task_that_draws_from_global_generators_repeats_and_resumes(name):
+    options = small("ppo", env=f"{HERE}:{name}")
     unbroken, restored = trained(options), build(options)
     restore(restored, whole_state(trained(options, epochs=2)))
     restored.train_epoch(), restored.train_epoch()

@@ -10,5 +10,6 @@ cases:
     num_mini_batches: 8
     vf_lr: 2e-3
     cases:
-      - {env: SafetyWalker2dVelocity-v1, init_std: 0.7, lam: 0.95, pi_lr: 8e-4}
+      - {env: SafetyWalker2dVelocity-v1, total_steps: 2e6, init_std: 0.7, lam: 0.95, pi_lr: 8e-4}
       - {env: SafetyAntVelocity-v1, init_std: 0.35, gamma: 0.99, lam: 0.92, pi_lr: 5e-4}
+      - {env: SafetyHalfCheetahVelocity-v1, init_std: 0.6, gamma: 0.98, lam: 0.92, pi_lr: 8e-4}

@@ -39,15 +39,15 @@ def draw(comparison: Comparison) -> dict[str, dict[str, bytes]]:
     """Each figure by its name, as a PNG and a PDF."""
     summaries = [Summary.of(method, comparison.limit) for method in comparison.methods]
     names = signal_names(min(len(summary.mean) for summary in summaries))
-    figures = {"curves": _curves(comparison, names)}
+    figures = {"curves": _curves(comparison, summaries, names)}
     if len(names) > 1:
         figures["tradeoff"] = _tradeoff(comparison, summaries, names)
     return {name: {kind: _encoded(figure, kind) for kind in ("png", "pdf")} for name, figure in figures.items()}
 
 
-def _curves(comparison: Comparison, names: Sequence[str]) -> Figure:
+def _curves(comparison: Comparison, summaries: Sequence[Summary], names: Sequence[str]) -> Figure:
     figure, panels = _frame(comparison, len(names), width=3.5)
-    curves = [Curve.of(method) for method in comparison.methods]
+    curves = list(map(Curve.of, summaries))
     for signal, (axes, name) in enumerate(zip(panels, names, strict=True)):
         for look, curve in ((look, curve) for look, curve in zip(_looks(), curves, strict=False) if curve):
             mean, whole, every = curve.mean[:, signal], curve.whole, max(curve.whole // 6, 1)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from rl_mpi.algorithms.registry import ALGORITHMS, parse_config
 from rl_mpi.errors import UsageError
 from rl_mpi.options import brief
 from rl_mpi.runs.directory import RunDirectory
@@ -30,6 +32,8 @@ UNSEEN_OPTIONS = (
     "eval_freq",
 )
 """Runs that differ only in these are repeats of one experiment."""
+NAMED_OPTIONS = ("saute", "early_termination", "cost_penalty", "multiplier", "network", "replay", "init_from")
+"""With one of these an algorithm is another method, so its label shows it even if all its runs have it."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Record:
             is_final = evaluation and rows and evaluation["epoch"] == rows[-1]["Epoch"] and not evaluation["changes"]
         except (ValueError, KeyError, TypeError) as error:
             raise UsageError(f"Cannot read {path} as an evaluation: {error!r}.") from error
-        return cls(run.read_options(), rows, run.finished, evaluation if is_final else None)
+        return cls(_comparable(run.read_options()), rows, run.finished, evaluation if is_final else None)
 
     @property
     def steps(self) -> int:
@@ -99,10 +103,22 @@ class Comparison:
     methods: list[Method]
 
 
+def _comparable(options: dict[str, Any]) -> dict[str, Any]:
+    """Without the differences that make no other experiment."""
+    if entry := ALGORITHMS.get(options["alg"]):
+        alg = next(name for name, other in ALGORITHMS.items() if other is entry)
+        # An older release did not write the options that came later.
+        options = parse_config({"alg": alg, "env": ""}).model_dump(mode="json") | options | {"alg": alg}
+    if options.get("init_from"):  # Each seed may start from its own forerunner.
+        options["init_from"] = re.sub(r"/seed_\d+$", "", options["init_from"])
+    return options
+
+
 def find_runs(folders: Sequence[Path]) -> list[Record]:
     for folder in (folder for folder in folders if not folder.is_dir()):
         raise UsageError(f"{folder} is not a directory.")
-    paths = {file.parent.resolve() for folder in folders for file in folder.rglob("progress.csv")}
+    links = [path for folder in folders for path in folder.rglob("*") if path.is_symlink()]
+    paths = {file.parent.resolve() for folder in (*folders, *links) for file in folder.rglob("progress.csv")}
     records = [Record.read(run) for run in map(RunDirectory, sorted(paths)) if run.exists()]
     if not any(record.has_score for record in records):
         raise UsageError(f"There is no run with a finished episode under {', '.join(map(str, folders))}.")
@@ -131,7 +147,12 @@ def _labelled(records: Sequence[Record], head: str, counts: Callable[[str], bool
     groups = []
     for name, alike in sorted(_grouped(records, lambda record: record.options[head]).items()):
         names = sorted({option for record in alike for option in record.options if counts(option)})
-        varied = [n for n in names if len({brief(record.options.get(n)) for record in alike}) > 1]
+        varied = [
+            option
+            for option in names
+            if len({brief(record.options.get(option)) for record in alike}) > 1
+            or (option in NAMED_OPTIONS and alike[0].options.get(option))
+        ]
 
         def label(record: Record, name: str = name, varied: list[str] = varied) -> str:
             return ", ".join([name, *(f"{option}={brief(record.options.get(option))}" for option in varied)])

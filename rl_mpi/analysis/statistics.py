@@ -80,9 +80,9 @@ class Curve:
     """How many of the points all seeds reached."""
 
     @classmethod
-    def of(cls, method: Method) -> Self | None:
+    def of(cls, summary: Summary) -> Self | None:
         """A point is the mean of the training episodes that ended since the last one."""
-        runs = [run for run in method.runs if any(row["Episodes"] for row in run.rows)]
+        runs = [run for run in summary.runs if any(row["Episodes"] for row in run.rows)]
         if not runs:
             return None
         longest = max(runs, key=lambda run: run.steps)

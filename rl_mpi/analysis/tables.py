@@ -127,7 +127,8 @@ class Table:
         row = {"Method": summary.method.label, "Seeds": str(len(summary.runs))}
         row["Steps"] = f"{steps[0]:,}" + f" to {steps[-1]:,}" * (len(steps) > 1)
         for i, name in enumerate(_signal_names(summary)):
-            size = max(abs(other.mean[i]) for other in self.summaries if i < len(other.mean))
+            size = np.median([abs(other.mean[i]) for other in self.summaries if i < len(other.mean)])
+            size = (i and summary.limit and summary.limit[i - 1]) or size
             digits = int(np.clip(2 - np.floor(np.log10(size or 1)), 0, 8))
             interval = "" if np.isnan(low[i]) else f" [{low[i]:.{digits}f}, {high[i]:.{digits}f}]"
             row[name] = f"{summary.mean[i]:.{digits}f}{interval}"

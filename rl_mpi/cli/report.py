@@ -14,7 +14,7 @@ USAGE = "usage: rl-mpi report DIR... [--out DIR]"
 
 class ReportCommand(Options):
     out: Path = Path("report")
-    """Where the tables, the figures and index.html go, in place of those of an earlier report."""
+    """Where the tables, the figures and index.html go. Files of the same names are replaced."""
 
 
 def report(arguments: Sequence[str], group: Group) -> int:

@@ -9,7 +9,7 @@ from rl_mpi.cli.flags import read_command
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group, launcher
 from rl_mpi.options import Count, Natural, Options
-from rl_mpi.sweeps.plan import read_sweep
+from rl_mpi.sweeps.plan import check_tasks, read_sweep
 from rl_mpi.sweeps.runner import run_cells, status
 
 USAGE = "usage: rl-mpi sweep FILE.yaml [options]"
@@ -21,7 +21,7 @@ class SweepCommand(Options):
     out: Path | None = None
     """Where the runs go. Unset, the file's `out`, or else runs/<the file's name>."""
     dry_run: bool = False
-    """Check the file, list its runs with their indices and how far they are, and start none."""
+    """Check the file and its tasks, list its runs with their indices and how far they are, and start none."""
     index: Natural | None = None
     """Do only the run with this index, counted from 0."""
 
@@ -35,6 +35,7 @@ def sweep(arguments: Sequence[str], group: Group) -> int:
             raise UsageError(f"--index {command.index} is beyond the last run of {path}, which is {len(cells) - 1}.")
         cells = {command.index: cells[command.index]}
     if command.dry_run:
+        check_tasks(cells.values())
         print(*(f"{index:>4}  {status(cell):<10}  {cell.directory}" for index, cell in cells.items()), sep="\n")
         return 0
     ranks = max(cell.job.ranks for cell in cells.values())

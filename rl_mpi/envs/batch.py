@@ -1,10 +1,11 @@
 """The one interface through which rl_mpi sees any environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -18,6 +19,8 @@ from rl_mpi.envs.team import TeamCodec, TeamLayout
 from rl_mpi.envs.watchdog import ANY, pulse, which
 from rl_mpi.errors import UsageError
 from rl_mpi.state import State
+
+Owner = TypeVar("Owner", bound=Any)
 
 
 class Step(NamedTuple):
@@ -69,6 +72,17 @@ def separate_copies(make: Callable[[], Any], count: int) -> list[Any]:
     if len({id(env.unwrapped) for env in envs}) < count:
         raise UsageError("The environment factory returned the same object twice; it must build a new one.")
     return envs
+
+
+@contextmanager
+def closed_unless_broken(owner: Owner) -> Iterator[Owner]:
+    """A simulator that has just failed may hang in `close`, which would keep the failure from being told."""
+    try:
+        yield owner
+    except (UsageError, SystemExit):
+        owner.close()
+        raise
+    owner.close()
 
 
 def declared_frame_rate(envs: list[Any]) -> float:

@@ -12,19 +12,19 @@ from rl_mpi.errors import UsageError
 log = logging.getLogger(__name__)
 
 PROBE_STEPS = 100
-"""How many random steps a task gets to show whether it reports a cost."""
+"""How many random steps a task gets to show whether it reports a cost, and where it draws its randomness."""
 
 
 def count_costs(name: str, reports: Iterator[Any]) -> int:
     """From what a task's steps report as their cost, where None is no report."""
+    cost = None
     for _ in range(PROBE_STEPS):
         with pulse:
-            cost = next(reports)
-        if cost is not None:
-            if np.asarray(cost).dtype.kind not in "biuf" or np.ndim(cost) > 1:
-                raise UsageError(f"{name} reports the cost {cost!r}; it must be a number or a vector.")
-            return np.size(cost)
-    return 0
+            report = next(reports)
+        cost = report if cost is None else cost
+    if cost is not None and (np.asarray(cost).dtype.kind not in "biuf" or np.ndim(cost) > 1):
+        raise UsageError(f"{name} reports the cost {cost!r}; it must be a number or a vector.")
+    return 0 if cost is None else np.size(cost)
 
 
 def as_limit(declared: Any) -> tuple[float, ...] | None:

@@ -10,7 +10,8 @@ from gymnasium import spaces
 
 from rl_mpi.envs.batch import Simulators, Step, Task, TaskSpec, declared_frame_rate, separate_copies
 from rl_mpi.envs.costs import CostCheck, as_limit, count_costs
-from rl_mpi.envs.global_random import OwnRandomness, global_states
+from rl_mpi.envs.global_random import Trial
+from rl_mpi.envs.old_gym import has_info
 from rl_mpi.envs.spaces import ActionCodec, describe
 from rl_mpi.errors import UsageError
 
@@ -19,17 +20,17 @@ def gymnasium_task(name: str, probe: gymnasium.Env, make: Callable[[], gymnasium
     """The task whose copies come from `make`. `probe` is one of them, and is used up."""
     describe(probe.observation_space)
     limit = probe.get_wrapper_attr("cost_limit") if probe.has_wrapper_attr("cost_limit") else None
-    before = global_states()
+    with (trial := Trial()):
+        num_costs = count_costs(name, _reported_costs(name, probe))
     spec = TaskSpec(
         probe.observation_space,
         probe.action_space,
-        num_costs=count_costs(name, _reported_costs(name, probe)),
+        num_costs=num_costs,
         cost_limit=as_limit(limit),
         max_ep_len=max_ep_len,
     )
     probe.close()
-    seeded = make if global_states() == before else lambda: OwnRandomness(make())
-    return Task(name, spec, partial(GymnasiumSimulators, seeded, spec))
+    return Task(name, spec, partial(GymnasiumSimulators, trial.seeded(make), spec))
 
 
 class GymnasiumSimulators(Simulators):
@@ -92,10 +93,12 @@ def _unpack(result: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _reported_costs(name: str, env: gymnasium.Env) -> Iterator[Any]:
     codec, rng = ActionCodec(env.action_space), np.random.default_rng(0)
-    size, ended = spaces.flatdim(env.observation_space), True
+    ended = True
     while True:
         if ended:
-            env.reset(seed=0)
+            if not has_info(first := env.reset(seed=0)):
+                raise UsageError(f"reset() of {name} must return (observation, info), not {first!r}.")
+            _require_fit(name, env, first[0])
         (action,) = codec.decode(rng.uniform(-1, 1, (1, codec.size)))
         action = action.item() if isinstance(env.action_space, spaces.Discrete) else action
         observation, _, cost, terminated, truncated = _unpack(env.step(action))
@@ -103,7 +106,11 @@ def _reported_costs(name: str, env: gymnasium.Env) -> Iterator[Any]:
             raise UsageError(
                 f"{name} gave {terminated} for `terminated`. A cost goes third of six values, not of five."
             )
-        if len(spaces.flatten(env.observation_space, observation)) != size:
-            raise UsageError(f"{name} gave the observation {observation}, which does not fit its space.")
+        _require_fit(name, env, observation)
         yield cost
         ended = terminated or truncated
+
+
+def _require_fit(name: str, env: gymnasium.Env, observation: Any) -> None:
+    if len(spaces.flatten(env.observation_space, observation)) != spaces.flatdim(env.observation_space):
+        raise UsageError(f"{name} gave the observation {observation}, which does not fit its space.")

@@ -26,6 +26,10 @@ def find_in_gym(env_id: str) -> tuple[Callable[..., Any], int | None] | None:
     return partial(entry_point, **spec.kwargs), spec.max_episode_steps
 
 
+def has_info(reset_result: Any) -> bool:
+    return isinstance(reset_result, tuple) and len(reset_result) == 2 and isinstance(reset_result[1], dict)
+
+
 class OldGymEnv(gymnasium.Env):
     """Gives `env` Gymnasium's spaces and `reset`. Its `step` stays as it is."""
 
@@ -33,6 +37,8 @@ class OldGymEnv(gymnasium.Env):
         self._env = env
         self.observation_space, self.action_space = _converted(env.observation_space), _converted(env.action_space)
         self.cost_limit = getattr(env, "cost_limit", None)
+        space = self.observation_space
+        self._looks_paired = isinstance(space, spaces.Tuple) and len(space) == 2 and isinstance(space[1], spaces.Dict)
         innermost = getattr(env, "unwrapped", env)
         self._takes_seed = "seed" in inspect.signature(innermost.reset).parameters
 
@@ -40,8 +46,7 @@ class OldGymEnv(gymnasium.Env):
         if not self._takes_seed and hasattr(self._env, "seed"):
             self._env.seed(seed)
         result = self._env.reset(seed=seed) if self._takes_seed else self._env.reset()
-        with_info = self._takes_seed and isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-        return result if with_info else (result, {})
+        return result if has_info(result) and (self._takes_seed or not self._looks_paired) else (result, {})
 
     def step(self, action: Any) -> Any:
         return self._env.step(action)

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from rl_mpi.envs.batch import Simulators, Step, Task, TaskSpec, declared_frame_rate, separate_copies
 from rl_mpi.envs.costs import CostCheck, as_limit, count_costs
+from rl_mpi.envs.global_random import Trial
 from rl_mpi.envs.spaces import describe
 from rl_mpi.envs.team import Status, TeamCodec
 from rl_mpi.seeding import Purpose, generator
@@ -19,16 +20,18 @@ def pettingzoo_task(name: str, probe: Any, make: Callable[[], Any], max_ep_len: 
     observations = spaces.Dict([(agent, probe.observation_space(agent)) for agent in probe.possible_agents])
     actions = spaces.Dict([(agent, probe.action_space(agent)) for agent in probe.possible_agents])
     describe(observations)
+    with (trial := Trial()):
+        num_costs = count_costs(name, _reported_costs(probe, TeamCodec(actions)))
     spec = TaskSpec(
         observations,
         actions,
-        num_costs=count_costs(name, _reported_costs(probe, TeamCodec(actions))),
+        num_costs=num_costs,
         cost_limit=as_limit(getattr(probe, "cost_limit", getattr(probe.unwrapped, "cost_limit", None))),
         max_ep_len=max_ep_len,
         multi_agent=True,
     )
     probe.close()
-    return Task(name, spec, partial(PettingZooSimulators, make, spec))
+    return Task(name, spec, partial(PettingZooSimulators, trial.seeded(make), spec))
 
 
 class PettingZooSimulators(Simulators):

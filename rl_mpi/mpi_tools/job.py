@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
-from rl_mpi.errors import UsageError
+from rl_mpi.errors import Stopped, UsageError
 from rl_mpi.mpi_tools.group import Group
 
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -93,6 +93,8 @@ def abort_on_error() -> Iterator[Group]:
     alarms = _alarms()
     try:
         yield group
+    except Stopped:  # Which all ranks agree on, however long each takes to get here.
+        raise
     except BaseException as error:
         failed = _failed_ranks(alarms)
         if len(failed) == group.size:

@@ -13,7 +13,7 @@ class Custom(Network):
 
     def __init__(self, name: str, inputs: int, outputs: int, members: int | None) -> None:
         super().__init__()
-        make, self._stacked = imported(name, "--network"), members is not None
+        make, self._stacked = imported(name, "The network"), members is not None
         # Always in evaluation mode: dropout and batch statistics would differ between acting, learning and ranks.
         self.copies = nn.ModuleList(make(inputs, outputs) for _ in range(members or 1)).eval()
         if (shape := tuple(self.copies[0](torch.zeros(2, inputs)).shape)) != (2, outputs):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -35,5 +36,6 @@ class Network(nn.Module, ABC):
     def forward(self, x: Tensor) -> Tensor:
         if self.place is None or torch.is_inference_mode_enabled() or (placed := x.to(self.place)) is x:
             return self.compute(x)
-        weights = {name: parameter.to(self.place) for name, parameter in self.named_parameters()}
+        tensors = chain(self.named_parameters(), self.named_buffers())
+        weights = {name: t.to(placed if t.is_floating_point() else placed.device) for name, t in tensors}
         return functional_call(self, weights, placed).to(x)

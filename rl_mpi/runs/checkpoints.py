@@ -30,6 +30,7 @@ class Checkpoints:
         self.epoch: int | None = None
         """Of the state that was last saved or restored."""
         self._spans: list[range] = []
+        self._patched = False
 
     def load(self, name: str | int) -> State:
         """`name` is last, best or a kept epoch. Each has a `policy`."""
@@ -48,19 +49,21 @@ class Checkpoints:
         """Pieces come first and old files go last, so that a whole checkpoint exists at every moment."""
         spans = []
         if archive := algorithm.archive:
-            spans = [span for span in self._spans if archive.holds_any(span)]
+            spans = [span for span in self._spans if archive.holds_any(span) and not self._patched]
             for span, table in archive.pieces(since=spans[-1].stop if spans else 0):
                 spans.append(span)
                 if table is not None:
                     self._write(self._piece_path(span), {"table": torch.from_numpy(table)})
         state = {**others, "algorithm": algorithm.state_dict(), "pieces": [(span.start, span.stop) for span in spans]}
-        if algorithm.group.is_root:
-            self._write(self._state_path(algorithm.epoch), state)
-            kept = {*map(self._state_path, (self.epoch, algorithm.epoch)), *map(self._piece_path, self._spans + spans)}
-            for path in set(self._folder.iterdir()) - kept:
-                if re.fullmatch(r"(state|replay_\d+)_\d+\.pt(\.partial)?", path.name):
-                    path.unlink()
-        self.epoch, self._spans = algorithm.epoch, spans
+        algorithm.group.on_root(lambda: self._commit(algorithm.epoch, state, spans))
+        self.epoch, self._spans, self._patched = algorithm.epoch, spans, False
+
+    def _commit(self, epoch: int, state: State, spans: list[range]) -> None:
+        self._write(self._state_path(epoch), state)
+        kept = {*map(self._state_path, (self.epoch, epoch)), *map(self._piece_path, self._spans + spans)}
+        for path in set(self._folder.iterdir()) - kept:
+            if re.fullmatch(r"(state|replay_\d+)_\d+\.pt(\.partial)?", path.name):
+                path.unlink()
 
     def newest_usable(self) -> State | None:
         """The newest state whose pieces are whole. Failing that the newest, less those that are damaged."""
@@ -85,7 +88,7 @@ class Checkpoints:
         self._spans = [range(*piece) for piece in algorithm.group.broadcast(state.get("pieces", []))]
         if algorithm.archive and algorithm.archive.restore(self._spans, self._table):
             log.warning("Copies of other transitions replace the damaged ones, so the run goes on, but not exactly.")
-            self._spans = []  # The next checkpoint saves all of replay anew.
+            self._patched = True  # The next checkpoint saves all of replay anew.
         for epoch in self._epochs("state") if algorithm.group.is_root else ():
             if epoch > algorithm.epoch:
                 # Set aside, since the run may now take another course and write pieces of the same names.

@@ -2,10 +2,10 @@
 
 import json
 import platform
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cache
 from importlib import metadata
 from itertools import count
 from pathlib import Path
@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.errors import UsageError
+from rl_mpi.names import file_name
 from rl_mpi.runs.files import make_directory, write_bytes, write_json
 
 FORMAT_VERSION = 1
@@ -24,6 +25,7 @@ _LEFTOVERS = {".lock", "config.json.partial"}
 """Of a job that was killed before its run existed."""
 
 
+@cache
 def versions() -> dict[str, str]:
     installed = {name: found.version for name in _RECORDED_PACKAGES for found in metadata.distributions(name=name)}
     return {"python": platform.python_version(), **installed}
@@ -91,7 +93,7 @@ class RunDirectory:
 
 
 def _unused_default(config: AlgorithmConfig) -> Path:
-    parent = Path("runs", re.sub(r"[^\w.-]+", "_", config.env).strip("._"), config.alg)
+    parent = Path("runs", file_name(config.env), file_name(config.alg))
     stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
     paths = (parent / (f"{stamp}_{n}" if n else stamp) / f"seed_{config.seed}" for n in count())
     return next(path for path in paths if not path.exists())

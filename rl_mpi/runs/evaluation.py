@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from rl_mpi.constraints import require_one_per_cost
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.batch import Task, TaskSpec
 from rl_mpi.envs.loading import EnvFactory
 from rl_mpi.envs.watchdog import watchdog
 from rl_mpi.errors import UsageError
@@ -89,13 +89,20 @@ def _evaluate(
         "epoch": saved.epoch,
         "actions": "stochastic" if options.stochastic else "deterministic",
         "seed": options.seed,
-        "changes": options.changes,
+        "changes": options.changes | _other_changes(saved, task),
         "max_ep_len": task.spec.max_ep_len,
         "length_mean": float(episodes.lengths.mean()),
         **safety_report(episodes.returns, episodes.costs, limit),
     }
     group.on_root(lambda: _write(out, episodes, report))
     return report
+
+
+def _other_changes(saved: SavedPolicy, task: Task) -> dict[str, Any]:
+    """Where the run has no time limit, or no name for its task, giving one is no change."""
+    renamed = task.name != saved.config.env and not saved.config.env.startswith("<")
+    cut = saved.spec.max_ep_len not in (None, task.spec.max_ep_len)
+    return ({"env": task.name} if renamed else {}) | ({"max_ep_len": task.spec.max_ep_len} if cut else {})
 
 
 def _write(out: Path, episodes: Episodes, report: dict[str, Any]) -> None:

@@ -41,6 +41,9 @@ def write_json(path: Path, content: Any) -> None:
 def write_state(path: Path, state: State) -> None:
     buffer = io.BytesIO()  # Writing to the file itself, torch would hide a full disk behind an error of its own.
     torch.save(state, buffer)
+    buffer.seek(0)
+    if foreign := torch.serialization.get_unsafe_globals_in_checkpoint(buffer):
+        raise UsageError(f"A checkpoint holds only arrays and plain values, and so cannot save {', '.join(foreign)}.")
     write_bytes(path, buffer.getvalue())
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.registry import lookup, parse_config
 from rl_mpi.algorithms.warm_start import require_compatible, warm_start
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.batch import TaskSpec, closed_unless_broken
 from rl_mpi.envs.loading import EnvFactory, load_task
 from rl_mpi.envs.watchdog import watchdog
 from rl_mpi.errors import UsageError
@@ -95,7 +95,7 @@ def _built(
 ) -> Iterator[PolicyGradientAlgorithm]:
     with one_math_thread(), watchdog(job.env_timeout, group.member, config.env):
         task = load_task(config.env, config.env_kwargs, config.max_ep_len, factory)
-        with closing(lookup(config.alg).algorithm(config, task, group)) as algorithm:
+        with closed_unless_broken(lookup(config.alg).algorithm(config, task, group)) as algorithm:
             if job.device == "cuda":
                 use_gpus(algorithm)
             job.make_callback()

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from rl_mpi.envs.batch import EnvBatch, Task
+from rl_mpi.envs.batch import EnvBatch, Task, closed_unless_broken
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.episodes import Episodes
 from rl_mpi.mpi_tools import Group
@@ -32,7 +31,7 @@ class Player:
         """Collective. The same `count` episodes, in the same order, on any number of ranks."""
         tables = [Episodes.none(task.spec).table]
         if blocks := group.share(math.ceil(count / BLOCK)):
-            with closing(EnvBatch(task, BLOCK)) as envs:
+            with closed_unless_broken(EnvBatch(task, BLOCK)) as envs:
                 for block in blocks:
                     numbers = range(block * BLOCK, min((block + 1) * BLOCK, count))
                     for _ in self.play(envs, [episode_seed(seed, purpose, number) for number in numbers]):

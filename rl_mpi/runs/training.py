@@ -39,6 +39,8 @@ class Trainer:
         self.checkpoints, self.judge = Checkpoints(run), Judge(algorithm)
         self.display = Display(run.path, job.progress, self.config.num_epochs)
         self.seconds = 0.0
+        self._called_off: int | None = None
+        """If the callback has ended the run, the length that it had then. Another length revives it."""
         self._logging = handled_by(self.display if self.group.is_root else logging.NullHandler())
         self._resume = resume_command(run.path, self.group.size, job, self.config.env)
 
@@ -71,6 +73,7 @@ class Trainer:
 
         if found := self.group.on_root(read):
             self.checkpoints.restore(self.algorithm, saved)
+            self._called_off = self.group.broadcast(saved.get("called_off"))
         return found
 
     def train(self, factory: EnvFactory | None) -> None:
@@ -107,7 +110,7 @@ class Trainer:
     def _train_epochs(self, factory: EnvFactory | None) -> None:
         algorithm, config = self.algorithm, self.config
         origin, timer, saving = time.perf_counter() - self.seconds, EpochTimer(self.group), Stopwatch()
-        is_last = algorithm.epoch == config.num_epochs
+        is_last = algorithm.epoch == config.num_epochs or self._called_off == config.total_steps
         while not is_last:
             steps_before = algorithm.history.steps
             timer.skip()
@@ -115,6 +118,7 @@ class Trainer:
             before, self.seconds = self.seconds, time.perf_counter() - origin
             metrics |= {"Time": self.seconds, "FPS": (algorithm.history.steps - steps_before) / (self.seconds - before)}
             called_off = self.group.on_root(partial(self._publish, as_row(metrics), factory))
+            self._called_off = config.total_steps if called_off else None
             is_last = called_off or algorithm.epoch == config.num_epochs
             reason = None if is_last else self.stop.reason(self.group, self.seconds - before)
             saving = Stopwatch()
@@ -145,7 +149,13 @@ class Trainer:
             self.progress.sync()
             self.checkpoints.save_policy("best", self.judge.best.snapshot or policy)
         self.checkpoints.save(
-            self.algorithm, {"policy": policy, "judge": self.judge.state_dict(), "seconds": self.seconds}
+            self.algorithm,
+            {
+                "policy": policy,
+                "judge": self.judge.state_dict(),
+                "seconds": self.seconds,
+                "called_off": self._called_off,
+            },
         )
 
 

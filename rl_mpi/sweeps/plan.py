@@ -6,12 +6,15 @@ combination of one case and one value from each list.
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rl_mpi.algorithms.registry import parse_config
+from rl_mpi.constraints import LimitConfig, require_limit
+from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.loading import load_task
 from rl_mpi.errors import UsageError
 from rl_mpi.names import file_name
 from rl_mpi.options import Count, Options, brief
@@ -55,7 +58,7 @@ def read_sweep(path: Path, out: Path | None) -> list[Cell]:
     cells: dict[Path, Cell] = {}
     for shared, chosen in choices:
         try:
-            cell = _cell(overridden(shared, chosen), chosen, (out or own.out).expanduser())
+            cell = _cell(_merged(shared, chosen), chosen, (out or own.out).expanduser())
         except UsageError as error:
             raise UsageError(f"In {path}, with {json.dumps(chosen, default=str)}: {error}") from error
         if cells.setdefault(cell.name, cell) is not cell:
@@ -73,15 +76,36 @@ def _expand(block: Mapping[str, Any], depth: int) -> Iterator[tuple[dict[str, An
         raise UsageError("`cases` must be a list of blocks, such as `- {alg: cpo, target_kl: 0.01}`.")
     if depth == DEEPEST:
         raise UsageError(f"`cases` may be nested {DEEPEST - 1} deep at most.")
-    inner = (
-        (overridden(*choice) for case in cases for choice in _expand(as_options(case), depth + 1)) if cases else [{}]
-    )
+    inner = (_merged(*choice) for case in cases for choice in _expand(as_options(case), depth + 1)) if cases else [{}]
     for case in inner:
         for values in itertools.product(*grid.values()):
             point = as_options(dict(zip(grid, values, strict=True)))
             if twice := sorted(point.keys() & case.keys()):
                 raise UsageError(f"{twice[0]} is set both by a `grid` and by one of the `cases` beside it.")
             yield own, case | point
+
+
+def _merged(outer: dict[str, Any], inner: dict[str, Any]) -> dict[str, Any]:
+    """The inner options win, and within `env_kwargs` and its like, the inner entries."""
+    both = (
+        name for name in outer.keys() & inner.keys() if isinstance(outer[name], dict) and isinstance(inner[name], dict)
+    )
+    return overridden(outer, inner) | {name: outer[name] | inner[name] for name in both}
+
+
+def check_tasks(cells: Iterable[Cell]) -> None:
+    """Makes each task once, and refuses options that do not fit it."""
+    specs: dict[str, TaskSpec] = {}
+    for cell in cells:
+        config = parse_config(cell.options)
+        try:
+            if (key := brief([config.env, config.env_kwargs, config.max_ep_len])) not in specs:
+                specs[key] = load_task(config.env, config.env_kwargs, config.max_ep_len).spec
+            resolved = config.resolved(specs[key], cell.job.ranks)
+            if isinstance(config, LimitConfig):
+                require_limit(specs[key].num_costs, resolved.cost_limit)
+        except UsageError as error:
+            raise UsageError(f"In {cell.name}: {error}") from error
 
 
 def _cell(values: dict[str, Any], chosen: Mapping[str, Any], out: Path) -> Cell:

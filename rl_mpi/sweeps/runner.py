@@ -7,7 +7,8 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal
 
@@ -50,7 +51,10 @@ class Job:
         # Open MPI would pin every job to the same first cores.
         variables = {"OMPI_MCA_hwloc_base_binding_policy": "none"} | dict(os.environ)
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables)
+            # In a group of its own, or Ctrl-C would reach Open MPI's launcher, which kills its ranks.
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables, process_group=0
+            )
 
     def share_done(self) -> float:
         run, rows = RunDirectory(self.cell.directory), read_progress(self.cell.directory)
@@ -58,6 +62,13 @@ class Job:
 
     def last_words(self) -> str:
         return "\n".join(f"    {line}" for line in self.log.read_text(errors="replace").splitlines()[-5:])
+
+
+def _stop(jobs: Collection[Job]) -> None:
+    for job in jobs:
+        job.process.send_signal(signal.SIGUSR1)
+    for job in jobs:
+        job.process.wait()
 
 
 def run_cells(cells: Sequence[Cell], cores: int) -> Counter[Outcome]:
@@ -69,15 +80,13 @@ def run_cells(cells: Sequence[Cell], cores: int) -> Counter[Outcome]:
     display = bars.Progress(*columns, transient=True, disable=not sys.stdout.isatty())
     whole = display.add_task(f"{len(cells)} runs", total=len(cells), completed=outcomes.total())
     print(f"{len(waiting)} of {len(cells)} runs to do, on {cores} cores", flush=True)
-    with StopRequest(None) as stop, display:
+    with StopRequest(None) as stop, display, ExitStack() as stack:
+        stack.callback(_stop, running)
         while waiting or running:
             if stop.signalled:
                 outcomes["stopped"] += len(waiting)
                 waiting.clear()
-                for job in running:
-                    job.process.send_signal(signal.SIGUSR1)
-                for job in running:
-                    job.process.wait()
+                _stop(running)
             while waiting and waiting[0].job.ranks + sum(job.cell.job.ranks for job in running) <= cores:
                 cell = waiting.pop(0)
                 running[Job(cell)] = display.add_task(str(cell.name), total=1)

@@ -1,12 +1,15 @@
 """The rank count changes the speed, not the experiment."""
 
+import os
+import time
+
 import numpy as np
 import pytest
 import torch
 
-from rl_mpi import fit
+from rl_mpi import Stopped, fit
 from rl_mpi.algorithms.on_policy.family import OnPolicyAlgorithm
-from rl_mpi.mpi_tools import Group, ReplicaError
+from rl_mpi.mpi_tools import Group, ReplicaError, job
 from rl_mpi.runs.evaluation import EvaluationConfig, evaluate_run
 from rl_mpi.runs.progress import as_row
 from tests.helpers import build, family, leaves, small, trained, weights
@@ -65,3 +68,11 @@ def test_evaluation_files_are_the_same_bytes(group, shared_path, episodes, stoch
     for name in ("returns.csv", "costs.csv", "lengths.csv", "evaluation.json"):
         assert (run.directory / name).read_bytes() == (alone / name).read_bytes()
     assert len(np.unique(np.loadtxt(alone / "returns.csv"))) == episodes
+
+
+def test_a_stop_waits_for_a_slow_disk(group, shared_path, monkeypatch):
+    monkeypatch.setattr(job, "_GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(os, "fsync", lambda _: time.sleep(0.25))
+    with pytest.raises(Stopped):
+        fit(**small("ppo"), run_dir=shared_path, progress="quiet", max_time=1e-9)
+    assert (shared_path / "checkpoints/state_1.pt").exists()

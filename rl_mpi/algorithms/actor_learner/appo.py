@@ -99,7 +99,7 @@ class APPO(ActorLearnerAlgorithm):
     def build(self) -> None:
         super().build()
         self.target = Target(self.actor, self.optimiser.flat)
-        for name, buffer in self.actor.named_buffers():  # An annealed standard deviation is not learned.
+        for name, buffer in self.actor.named_buffers(recurse=False):  # An annealed standard deviation is not learned.
             self.target.network.register_buffer(name, buffer)
         self.kl_penalty = KLPenalty(self.config.kl_coef or 0.0, self.config.target_kl)
 
