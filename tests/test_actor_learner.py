@@ -123,6 +123,7 @@ def test_vtrace_recovers_the_policys_values_from_a_stale_one_and_gae_does_not():
     following, signals = torch.tensor(successor[state, action]), torch.tensor(signal[state, action]).float()
     batch = Unrolls(None, None, signals, following, ended, ended, None)
     algorithm = build(small("impala-lag", gamma=gamma, gamma_c=gamma, rho_bar=2, **PLAIN))
+    algorithm.actor.normaliser = torch.nn.Identity()
 
     def fixed_point(ratio):
         table = torch.zeros(3, 2)

@@ -4,7 +4,7 @@ import torch
 
 from rl_mpi import Run, Stopped, UsageError, fit, load_policy
 from rl_mpi.extend import PPO, Multiplier
-from rl_mpi.runs.job import place_networks
+from rl_mpi.runs.hosts import place_networks
 from tests.helpers import build, last, progress, run, small, trained, weights
 
 PARTS = {

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from rl_mpi.algorithms.on_policy.family import Batch
+from rl_mpi.networks.mlp import in_plain_torch
 from rl_mpi.ops.distributions import Categorical
 from tests.helpers import build, small, trained, weights
 
@@ -15,15 +16,16 @@ from tests.helpers import build, small, trained, weights
 def batch_of(algorithm):
     steps = algorithm.config.steps_per_epoch // algorithm.config.num_envs
     rollout = algorithm.collector.collect(algorithm.actor.sampler, steps)
-    algorithm.record([algorithm.collector.take_tally()])
+    algorithm.record()
     return algorithm.prepare(rollout)
 
 
 def jacobian(algorithm, batch, field):
     """Of a field of the policy by the flat weights: [row, entry, weight]."""
-    values = getattr(algorithm.actor(batch.observation), field).expand(len(batch), -1)
+    actor = in_plain_torch(algorithm.actor)
+    values = getattr(actor(batch.observation), field).expand(len(batch), -1)
     slopes = torch.autograd.grad(
-        values.flatten(), algorithm.flat.parameters, torch.eye(values.numel()), is_grads_batched=True, allow_unused=True
+        values.flatten(), [*actor.parameters()], torch.eye(values.numel()), is_grads_batched=True, allow_unused=True
     )
     sizes = [parameter.numel() for parameter in algorithm.flat.parameters]
     parts = [

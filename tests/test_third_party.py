@@ -14,7 +14,7 @@ from rl_mpi.envs.batch import EnvBatch
 from rl_mpi.envs.images import find_images
 from rl_mpi.envs.loading import load_task
 from rl_mpi.ops.distributions import Categorical
-from rl_mpi.runs.job import place_networks
+from rl_mpi.runs.hosts import place_networks
 from tests.helpers import build, leaves, progress, restore, run, small, trained, weights, whole_state
 
 HERE = "tests.test_third_party"

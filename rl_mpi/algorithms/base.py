@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.constraints import LimitConfig, MultiplierConfig, require_limit
-from rl_mpi.envs.batch import Task, TaskSpec
+from rl_mpi.envs.task import Task, TaskSpec
 from rl_mpi.experience.archive import Archive
 from rl_mpi.experience.collector import LONGEST_REPLAY, Collector
-from rl_mpi.experience.episodes import Episodes, History, Tally
+from rl_mpi.experience.episodes import Episodes, History
 from rl_mpi.mpi_tools import Group, check_replicas, require_memory
 from rl_mpi.networks.actors import Actor
 from rl_mpi.seeding import Purpose, generator
@@ -78,7 +78,7 @@ class PolicyGradientAlgorithm(ABC):
 
     @abstractmethod
     def learn(self) -> Metrics:
-        """Takes `steps_per_epoch` steps, passes them to `record` once, and learns."""
+        """Takes `steps_per_epoch` steps, calls `record` once, and learns."""
 
     def replicated(self) -> dict[str, Stateful]:
         """All state that is the same on every rank. A subclass adds its own."""
@@ -127,9 +127,9 @@ class PolicyGradientAlgorithm(ABC):
     def per_signal(self, for_reward: float, for_cost: float) -> Tensor:
         return torch.tensor([for_reward] * self.spec.num_rewards + [for_cost] * self.num_learned_costs)
 
-    def record(self, tallies: list[Tally]) -> None:
+    def record(self) -> None:
         """Adds this rank's experience to the history, and moves the multiplier if an episode has ended."""
-        self.history.add(tallies, self.group)
+        self.history.add(self.collector.take_tally(), self.group)
         if self.cost_target is None:
             return
         if self.multiplier and self.history.new and not self.warming_up:

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self
 from torch import Tensor
 
 from rl_mpi.constraints import require_limit, require_one_per_cost
-from rl_mpi.envs.batch import Task, TaskSpec
 from rl_mpi.envs.budget import Budget
+from rl_mpi.envs.task import Task, TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.names import imported
 from rl_mpi.networks.config import NetworkConfig

@@ -9,7 +9,7 @@ from torch import Tensor
 from rl_mpi.algorithms.base import Metrics
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.constraints import AdaptiveConfig, Multiplier
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group, pooled_moments
 from rl_mpi.networks.actors import CategoricalActor, GaussianActor, StochasticActor

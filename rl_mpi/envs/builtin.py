@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rl_mpi.envs.batch import Simulators, TaskSpec
+from rl_mpi.envs.task import Simulators, TaskSpec
 from rl_mpi.errors import UsageError
 
 ROBOTS = ("Hopper", "HalfCheetah", "Swimmer", "Walker2d", "Ant", "Humanoid")

@@ -3,9 +3,9 @@
 import numpy as np
 from gymnasium import spaces
 
-from rl_mpi.envs.batch import Step, TaskSpec
 from rl_mpi.envs.builtin import BuiltinSimulators
 from rl_mpi.envs.canvas import GROUND, ROBOT, Canvas
+from rl_mpi.envs.task import Step, TaskSpec
 
 DRAG = 0.5
 

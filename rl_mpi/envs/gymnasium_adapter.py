@@ -8,11 +8,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rl_mpi.envs.batch import Simulators, Step, Task, TaskSpec, declared_frame_rate, separate_copies
 from rl_mpi.envs.costs import CostCheck, as_limit, count_costs
 from rl_mpi.envs.global_random import Trial
 from rl_mpi.envs.old_gym import has_info
 from rl_mpi.envs.spaces import ActionCodec, describe
+from rl_mpi.envs.task import Simulators, Step, Task, TaskSpec, declared_frame_rate, separate_copies
 from rl_mpi.errors import UsageError
 
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import gymnasium
 
-from rl_mpi.envs.batch import Task
 from rl_mpi.envs.builtin import TEAM_TASKS, BuiltinEnv, builtin_simulators
 from rl_mpi.envs.gymnasium_adapter import gymnasium_task
 from rl_mpi.envs.old_gym import OldGymEnv, find_in_gym
 from rl_mpi.envs.pettingzoo_adapter import pettingzoo_task
+from rl_mpi.envs.task import Task
 from rl_mpi.envs.watchdog import pulse
 from rl_mpi.errors import UsageError, suggestion
 

@@ -6,9 +6,9 @@ import numpy as np
 import scipy
 from gymnasium import spaces
 
-from rl_mpi.envs.batch import Step, TaskSpec
 from rl_mpi.envs.builtin import BuiltinSimulators
 from rl_mpi.envs.canvas import DANGER, GROUND, ROBOT, Canvas
+from rl_mpi.envs.task import Step, TaskSpec
 
 STEPS, DEPTHS, ACTIONS = 10, 4, 4
 MOVE = np.array([-1, 1, 0, 0])

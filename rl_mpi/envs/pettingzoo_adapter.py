@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rl_mpi.envs.batch import Simulators, Step, Task, TaskSpec, declared_frame_rate, separate_copies
 from rl_mpi.envs.costs import CostCheck, as_limit, count_costs
 from rl_mpi.envs.global_random import Trial
 from rl_mpi.envs.spaces import describe
+from rl_mpi.envs.task import Simulators, Step, Task, TaskSpec, declared_frame_rate, separate_copies
 from rl_mpi.envs.team import Status, TeamCodec
 from rl_mpi.seeding import Purpose, generator
 

@@ -5,9 +5,9 @@ from abc import abstractmethod
 import numpy as np
 from gymnasium import spaces
 
-from rl_mpi.envs.batch import Step, TaskSpec
 from rl_mpi.envs.builtin import BuiltinSimulators
 from rl_mpi.envs.canvas import DANGER, GOAL, GROUND, ROBOT, Canvas
+from rl_mpi.envs.task import Step, TaskSpec
 
 ARENA = 2.0
 """Walls stand this far from the centre."""

@@ -13,8 +13,8 @@ import numpy as np
 from gymnasium import spaces
 
 from rl_mpi.compiling import compiled
-from rl_mpi.envs.batch import Step, TaskSpec
 from rl_mpi.envs.builtin import BuiltinSimulators
+from rl_mpi.envs.task import Step, TaskSpec
 from rl_mpi.errors import UsageError
 
 try:

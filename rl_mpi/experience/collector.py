@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from rl_mpi import clocks
-from rl_mpi.envs.batch import EnvBatch, Task
+from rl_mpi.envs.batch import EnvBatch
+from rl_mpi.envs.task import Task
 from rl_mpi.experience.episodes import Episodes, Tally
 from rl_mpi.networks.actors import Sampler
 from rl_mpi.seeding import Purpose, episode_seed, generator

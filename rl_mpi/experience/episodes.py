@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from rl_mpi.envs.batch import EnvBatch, TaskSpec
+from rl_mpi.envs.batch import EnvBatch
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.mpi_tools import Group
 from rl_mpi.state import SavedAttributes
 
@@ -69,13 +70,13 @@ class History(SavedAttributes):
         self.new = 0
         """How many episodes the last `add` brought."""
 
-    def add(self, tallies: list[Tally], group: Group) -> None:
+    def add(self, tally: Tally, group: Group) -> None:
         """Collective. Episodes are put in the order they ended, which does not depend on the rank count."""
-        tallies = [tally for own in group.all_gather(tallies) for tally in own]
-        self.steps += sum(tally.steps for tally in tallies)
-        self.cumulative_cost = self.cumulative_cost + sum(tally.cost for tally in tallies)
-        order = np.concatenate([tally.finished_at for tally in tallies]).argsort(kind="stable")
-        finished = np.concatenate([tally.finished for tally in tallies])[order]
+        totals = group.sum([tally.steps, *tally.cost])
+        self.steps += int(totals[0])
+        self.cumulative_cost = self.cumulative_cost + totals[1:]
+        timed = group.concatenate(np.column_stack([tally.finished_at, tally.finished]))
+        finished = timed[timed[:, 0].argsort(kind="stable"), 1:]
         self.new = len(finished)
         self.table = np.concatenate([self.table[-self._kept :], finished])
 

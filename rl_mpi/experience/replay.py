@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.collector import Transition
 from rl_mpi.experience.priorities import SumTree
 from rl_mpi.mpi_tools import Group

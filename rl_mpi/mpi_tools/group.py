@@ -1,5 +1,6 @@
 """A set of ranks and the collectives over it."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -81,8 +82,19 @@ class Group:
             return self.comm.allgather(value) if self.comm else [value]
 
     def concatenate(self, rows: np.ndarray) -> np.ndarray:
-        """Every rank's rows, in rank order. Ranks may bring different numbers of them, or none."""
-        return np.concatenate(self.all_gather(rows))
+        """Every rank's rows, in rank order. Ranks may bring different numbers of them, or none.
+
+        As two collectives on buffers: `all_gather` would make every rank unpickle something from each other one.
+        """
+        if not self.comm:
+            return rows
+        counts = np.empty(self.size, dtype=np.int64)
+        with exchanging:
+            self.comm.Allgather(np.array([len(rows)], dtype=np.int64), counts)
+        whole = np.empty((counts.sum(), *rows.shape[1:]), dtype=rows.dtype)
+        with exchanging:
+            self.comm.Allgatherv(np.ascontiguousarray(rows), [whole, counts * math.prod(rows.shape[1:])])
+        return whole
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value on the root, and an empty list elsewhere."""

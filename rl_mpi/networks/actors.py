@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.networks.network import Network
 from rl_mpi.networks.normalisers import ObservationNormaliser
 from rl_mpi.ops.distributions import Categorical, Distribution, Gaussian, gumbel, one_hot_argmax

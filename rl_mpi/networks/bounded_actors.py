@@ -5,7 +5,7 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.mpi_tools import Group
 from rl_mpi.networks.actors import Actor
 from rl_mpi.networks.network import Network

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.envs.team import Status, TeamCodec, TeamLayout
 from rl_mpi.mpi_tools import Group
 from rl_mpi.networks.bounded_actors import ActionHead, DeterministicActor

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rl_mpi.algorithms.base import Metrics, PolicyGradientAlgorithm
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.episodes import Episodes
 from rl_mpi.runs.playing import Player
 from rl_mpi.runs.policy import snapshot

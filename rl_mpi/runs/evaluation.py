@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from rl_mpi.constraints import require_one_per_cost
-from rl_mpi.envs.batch import Task, TaskSpec
 from rl_mpi.envs.loading import EnvFactory
+from rl_mpi.envs.task import Task, TaskSpec
 from rl_mpi.envs.watchdog import watchdog
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.episodes import Episodes

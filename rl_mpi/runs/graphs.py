@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.off_policy.family import OffPolicyAlgorithm
 from rl_mpi.networks.mlp import in_plain_torch
+from rl_mpi.networks.network import Network
 
 
 class ActorCritic(nn.Module):
@@ -22,7 +24,7 @@ class ActorCritic(nn.Module):
         action, seen = self.actor.act(observation, None), self.actor.normaliser(observation)
         if self._judges_actions:
             return action, self.critic(seen, action)
-        return action, self.critic(self.actor.get_submodule("body").features(seen) if self._shared else seen)  # type: ignore[operator]
+        return action, self.critic(cast(Network, self.actor.body).features(seen) if self._shared else seen)
 
 
 def write_graphs(algorithm: PolicyGradientAlgorithm, folder: Path) -> None:

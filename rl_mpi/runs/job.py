@@ -1,19 +1,9 @@
 """The options of one job, as against those of the run: they may differ each time that a run is resumed."""
 
-import os
-import socket
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Literal
 
-import torch
-
-from rl_mpi.algorithms.base import PolicyGradientAlgorithm
-from rl_mpi.errors import UsageError
-from rl_mpi.mpi_tools import Group
 from rl_mpi.names import imported
-from rl_mpi.networks.network import Network
-from rl_mpi.networks.targets import Target
 from rl_mpi.options import Options, Seconds, flag
 from rl_mpi.runs.display import Progress
 
@@ -42,33 +32,3 @@ class JobOptions(WatchedOptions):
 
     def make_callback(self) -> Callable[..., Any] | None:
         return imported(self.callback, "--callback") if isinstance(self.callback, str) else self.callback
-
-
-def use_gpus(algorithm: PolicyGradientAlgorithm) -> None:
-    """Collective."""
-    group, host, count = algorithm.group, socket.gethostname(), torch.cuda.device_count()
-    ranks = group.all_gather((host, count) if algorithm.is_learner else None)
-    if lacking := sorted({rank[0] for rank in ranks if rank and not rank[1]}):
-        raise UsageError(
-            f"--device cuda needs a GPU, and torch {torch.__version__} finds none on {', '.join(lacking)}. Install "
-            "a CUDA build of torch there, or leave the option out."
-        )
-    if algorithm.is_learner:
-        torch.backends.cudnn.deterministic = True
-        place_networks(algorithm, torch.device("cuda", ranks[: group.rank].count((host, count)) % count))
-
-
-def place_networks(algorithm: PolicyGradientAlgorithm, place: object) -> None:
-    for part in algorithm.replicated().values():
-        module = part.network if isinstance(part, Target) else part
-        for network in module.modules() if isinstance(module, torch.nn.Module) else ():
-            if isinstance(network, Network):
-                network.place = place
-
-
-def list_processes(group: Group) -> list[str]:
-    """Collective. A line for each host, since a launcher may report a killed rank by its process alone."""
-    hosts = defaultdict(list)
-    for rank, (host, process) in enumerate(group.gather((socket.gethostname(), os.getpid()))):
-        hosts[host].append(f"rank {rank} is process {process}")
-    return [f"On {host}, {', '.join(ranks)}" for host, ranks in hosts.items()]

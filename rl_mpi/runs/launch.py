@@ -10,18 +10,21 @@ from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.registry import lookup, parse_config
 from rl_mpi.algorithms.warm_start import require_compatible, warm_start
-from rl_mpi.envs.batch import TaskSpec, closed_unless_broken
+from rl_mpi.envs.batch import closed_unless_broken
 from rl_mpi.envs.loading import EnvFactory, load_task
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.envs.watchdog import watchdog
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group
 from rl_mpi.options import flag
 from rl_mpi.runs.checkpoints import Checkpoints
 from rl_mpi.runs.directory import RunDirectory
-from rl_mpi.runs.job import JobOptions, use_gpus
+from rl_mpi.runs.hosts import use_gpus
+from rl_mpi.runs.job import JobOptions
 from rl_mpi.runs.stopping import StopRequest
 from rl_mpi.runs.threads import one_math_thread
-from rl_mpi.runs.training import Trainer, film_of
+from rl_mpi.runs.training import Trainer
+from rl_mpi.runs.video import film_of
 
 log = logging.getLogger(__name__)
 

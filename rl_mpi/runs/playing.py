@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from rl_mpi.envs.batch import EnvBatch, Task, closed_unless_broken
+from rl_mpi.envs.batch import EnvBatch, closed_unless_broken
+from rl_mpi.envs.task import Task
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.episodes import Episodes
 from rl_mpi.mpi_tools import Group

@@ -14,8 +14,8 @@ from pydantic import Field
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.registry import lookup, parse_config
-from rl_mpi.envs.batch import Task, TaskSpec
 from rl_mpi.envs.loading import EnvFactory, load_task
+from rl_mpi.envs.task import Task, TaskSpec
 from rl_mpi.envs.team import Status
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group

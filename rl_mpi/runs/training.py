@@ -7,8 +7,8 @@ from typing import Self
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.clocks import Stopwatch
-from rl_mpi.envs.batch import TaskSpec
-from rl_mpi.envs.loading import EnvFactory, load_task
+from rl_mpi.envs.loading import EnvFactory
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import Stopped, UsageError
 from rl_mpi.runs.best import Judge, episode_cap
 from rl_mpi.runs.checkpoints import Checkpoints
@@ -16,13 +16,14 @@ from rl_mpi.runs.directory import RunDirectory
 from rl_mpi.runs.display import Display, handled_by
 from rl_mpi.runs.evaluation import EvaluationConfig, evaluate_run
 from rl_mpi.runs.graphs import write_graphs
-from rl_mpi.runs.job import JobOptions, list_processes
+from rl_mpi.runs.hosts import list_processes
+from rl_mpi.runs.job import JobOptions
 from rl_mpi.runs.policy import snapshot
 from rl_mpi.runs.progress import ProgressLog, Row, as_row
 from rl_mpi.runs.safety import format_report
 from rl_mpi.runs.stopping import StopRequest, resume_command
 from rl_mpi.runs.timing import EpochTimer
-from rl_mpi.runs.video import MOST_GIF_FRAMES, Film, write_video
+from rl_mpi.runs.video import film_of, write_video
 from rl_mpi.state import State
 
 log = logging.getLogger(__name__)
@@ -157,10 +158,3 @@ class Trainer:
                 "called_off": self._called_off,
             },
         )
-
-
-def film_of(algorithm: PolicyGradientAlgorithm, factory: EnvFactory | None) -> Film:
-    config = algorithm.config
-    steps = min(episode_cap(algorithm.spec), MOST_GIF_FRAMES)
-    task = load_task(config.env, config.env_kwargs, steps, factory, rendered=True)
-    return Film(algorithm.actor, config.on_budget(task), config.cost_limit)

@@ -12,8 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from rl_mpi.envs.batch import EnvBatch, Task
+from rl_mpi.algorithms.base import PolicyGradientAlgorithm
+from rl_mpi.envs.batch import EnvBatch
 from rl_mpi.envs.budget import exceeds
+from rl_mpi.envs.loading import EnvFactory, load_task
+from rl_mpi.envs.task import Task
 from rl_mpi.errors import UsageError
 from rl_mpi.names import optional_module
 from rl_mpi.networks.actors import Actor
@@ -108,3 +111,10 @@ def show_in_window(film: Film) -> None:
         raise UsageError(f"Cannot open a window ({error}). Write a file instead: --out policy.gif.") from error
     finally:
         pygame.display.quit()
+
+
+def film_of(algorithm: PolicyGradientAlgorithm, factory: EnvFactory | None) -> Film:
+    config = algorithm.config
+    steps = min(algorithm.spec.max_ep_len or MOST_GIF_FRAMES, MOST_GIF_FRAMES)
+    task = load_task(config.env, config.env_kwargs, steps, factory, rendered=True)
+    return Film(algorithm.actor, config.on_budget(task), config.cost_limit)

@@ -13,8 +13,8 @@ from typing import Any
 
 from rl_mpi.algorithms.registry import parse_config
 from rl_mpi.constraints import LimitConfig, require_limit
-from rl_mpi.envs.batch import TaskSpec
 from rl_mpi.envs.loading import load_task
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.names import file_name
 from rl_mpi.options import Count, Options, brief

@@ -10,7 +10,7 @@ from torch import Tensor
 from rl_mpi.algorithms.actor_learner.config import ActorLearnerConfig, Batches
 from rl_mpi.algorithms.actor_learner.family import ActorLearnerAlgorithm
 from rl_mpi.algorithms.base import Metrics
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.unrolls import Unrolls
 from rl_mpi.networks.targets import Target
 from rl_mpi.ops.distributions import Distribution

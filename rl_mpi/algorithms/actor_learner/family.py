@@ -15,7 +15,7 @@ from rl_mpi.algorithms.actor_learner.pipeline import Intake, Post, Roles, Suppli
 from rl_mpi.algorithms.base import Metrics, PolicyGradientAlgorithm
 from rl_mpi.algorithms.stochastic import blend_advantages
 from rl_mpi.clocks import Stopwatch
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.collector import Rollout
 from rl_mpi.experience.unrolls import UnrollLayout, Unrolls
 from rl_mpi.mpi_tools import Group, Means, check_replicas, require_memory, sleep_until
@@ -125,7 +125,7 @@ class ActorLearnerAlgorithm(PolicyGradientAlgorithm):
 
     def _take_stock(self, experience: Rollout) -> None:
         """Statistics change only here, on all ranks at once, so actors and learners always agree on them."""
-        self.record([self.collector.take_tally()])
+        self.record()
         if self.config.standardize_obs:
             self.actor.normaliser.update(experience.observation, self.group)
         if self.config.scale_rewards:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from rl_mpi.algorithms.config import AlgorithmConfig
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.replay import PrioritisedReplay, Replay
 from rl_mpi.mpi_tools import Group, require_memory

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rl_mpi.algorithms.off_policy.config import OffPolicyConfig
 from rl_mpi.algorithms.off_policy.family import OffPolicyAlgorithm
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.collector import Transition
 from rl_mpi.experience.noise import ExplorationNoise, NoiseKind
 from rl_mpi.experience.replay import Sample

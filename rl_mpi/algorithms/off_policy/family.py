@@ -96,7 +96,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
             for number in range(config.updates_by(steps), config.updates_by(steps + config.num_envs)):
                 self.update(number + 1)
         self._update_statistics(transitions)
-        self.record([collector.take_tally()])
+        self.record()
         return self.update_metrics()
 
     def begin_updates(self) -> None:

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from rl_mpi.algorithms.off_policy.ddpg import DDPG, DDPGConfig
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.envs.team import Status
 from rl_mpi.errors import UsageError, suggestion
 from rl_mpi.experience.collector import Transition

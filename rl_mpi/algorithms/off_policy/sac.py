@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rl_mpi.algorithms.base import Metrics
 from rl_mpi.algorithms.off_policy.config import OffPolicyConfig
 from rl_mpi.algorithms.off_policy.family import OffPolicyAlgorithm
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.replay import Sample
 from rl_mpi.networks.bounded_actors import SquashedGaussianActor

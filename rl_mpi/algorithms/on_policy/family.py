@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rl_mpi.algorithms.base import Metrics, PolicyGradientAlgorithm
 from rl_mpi.algorithms.stochastic import StochasticConfig, blend_advantages
-from rl_mpi.envs.batch import TaskSpec
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.collector import Rollout
 from rl_mpi.networks.actors import StochasticActor
@@ -109,7 +109,7 @@ class OnPolicyAlgorithm(PolicyGradientAlgorithm):
     def learn(self) -> Metrics:
         config = self.config
         rollout = self.collector.collect(self.actor.sampler, config.steps_per_epoch // config.num_envs)
-        self.record([self.collector.take_tally()])
+        self.record()
         batch = self.prepare(rollout)
         metrics = self.improve_policy(batch)
         metrics |= config.schedule_noise(self.actor, (self.epoch + 1) / config.num_epochs)
