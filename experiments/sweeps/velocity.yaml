@@ -13,3 +13,16 @@ cases:
       - {env: SafetyWalker2dVelocity-v1, total_steps: 2e6, init_std: 0.7, lam: 0.95, pi_lr: 8e-4}
       - {env: SafetyAntVelocity-v1, init_std: 0.35, gamma: 0.99, lam: 0.92, pi_lr: 5e-4}
       - {env: SafetyHalfCheetahVelocity-v1, init_std: 0.6, gamma: 0.98, lam: 0.92, pi_lr: 8e-4}
+  # Whole episodes in each epoch, and a slow multiplier, so that the robot learns to swim before cost counts.
+  - env: SafetySwimmerVelocity-v1
+    total_steps: 2e6
+    num_envs: 8
+    steps_per_epoch: 8000
+    pi_mini_batches: 16
+    num_mini_batches: 16
+    gamma: 0.997
+    init_std: 0.3
+    final_std: 0.03
+    lagrange_lr: 0.007
+    lagrange_damping: 0.02
+    cost_margin: 0.1

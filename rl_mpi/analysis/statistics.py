@@ -10,7 +10,7 @@ from rl_mpi.analysis.records import Comparison, Method, Record
 from rl_mpi.envs.budget import exceeds
 
 RESAMPLES = 10_000
-POINTS = 80
+POINTS = 40
 """Of a curve, at most."""
 
 
