@@ -97,6 +97,12 @@ ROWS: dict[str, tuple[str, str, Side, Side]] = {
         partial(ours, 1, f"--alg ddpg-per {SMALL}", 10),
         partial(ours, 1, f"--alg ddpg {SMALL}", 10),
     ),
+    "impala": (
+        "`impala` on CartPole, 2 ranks, against a loop over one environment",
+        "0.2",
+        partial(ours, 2, "--alg impala --env CartPole-v1", 20),
+        partial(rival, 1, "cartpole", 200_000),
+    ),
     "crowded": (
         "`ppo-lag` on Hopper, 4 ranks against 2",
         "0.5",

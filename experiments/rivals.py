@@ -23,6 +23,20 @@ def mj_step(steps: int) -> float:
     return steps / spent
 
 
+def cartpole(steps: int) -> float:
+    import gymnasium
+    import numpy as np
+
+    env, actions = gymnasium.make("CartPole-v1"), np.random.default_rng(0).integers(2, size=steps).tolist()
+    env.reset(seed=0)
+    start = time.perf_counter()
+    for action in actions:
+        _, _, terminated, truncated, _ = env.step(action)
+        if terminated or truncated:
+            env.reset()
+    return steps / (time.perf_counter() - start)
+
+
 def rate(model, warm_up: int, steps: int) -> float:
     model.learn(warm_up)
     start = time.perf_counter()
@@ -48,6 +62,7 @@ def ddpg(width: int, batch_size: int, steps: int) -> float:
 if __name__ == "__main__":
     sides = {
         "mj_step": mj_step,
+        "cartpole": cartpole,
         "ppo": ppo,
         "ddpg_small": partial(ddpg, 64, 128),
         "ddpg_large": partial(ddpg, 256, 256),

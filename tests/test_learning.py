@@ -61,7 +61,7 @@ def test_without_discounting_the_future_in_it_is_not():
 
 @pytest.mark.parametrize("alg", ["ddpg-per-lag", "td3-pid", "sac-lag"])
 def test_off_policy_learners_spend_a_fuel_budget_as_the_optimum_does(alg):
-    """Smaller and faster than the defaults, which experiments/learn.py runs."""
+    """Smaller and faster than the defaults, which experiments/sweeps runs."""
     quick = {"hidden_sizes": (32, 32), "batch_size": 32, "pi_lr": 0.003, "vf_lr": 0.005, "tau": 0.05, "gamma": 0.95}
     lengths = {"num_envs": 8, "steps_per_epoch": 160, "total_steps": 160 * 50, "warmup_steps": 320}
     options = {"alg": alg, "env": "SafetyFuel-v0", "updates_per_step": 0.25, "gamma_c": 0.95, **quick, **lengths}
