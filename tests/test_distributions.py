@@ -28,6 +28,16 @@ def test_distributions_agree_with_torchs(pair):
     torch.testing.assert_close(p[rows].log_prob(action[rows]), torch_p.log_prob(action)[rows])
 
 
+@pytest.mark.parametrize(
+    "make", [lambda x: Gaussian(*x.chunk(2, dim=1)), lambda x: Gaussian(x, x[0]), lambda x: Categorical(x, (2, 4))]
+)
+def test_whitened_distance_is_the_kl_divergence_of_a_small_change(make):
+    point, change = torch.randn(2, 5, 6, dtype=torch.float64)
+    _, moved = torch.autograd.functional.jvp(lambda x: make(x).whitened(), point, change)
+    kl = make(point).kl(make(point + 1e-4 * change))
+    torch.testing.assert_close(moved.square().sum(1) / 2, kl * 1e8, rtol=1e-3, atol=0)
+
+
 def test_gaussian_kl_is_summed_over_dimensions():
     p, q = Gaussian(torch.zeros(1, 6), torch.zeros(6)), Gaussian(torch.ones(1, 6), torch.zeros(6))
     assert p.kl(q).item() == 3

@@ -1,9 +1,12 @@
 """The compiled networks against plain torch."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
 
+from rl_mpi.mpi_tools import FlatParameters
 from rl_mpi.networks import kernels
 from rl_mpi.networks.mlp import MLP, in_plain_torch
 from tests.helpers import build, small, trained, weights
@@ -37,6 +40,16 @@ def test_values_and_two_orders_of_gradients_match(sizes, activation, members, sh
         results.append((output, first, of_sum, second))
         assert ("Fused" in output.grad_fn.name()) == (len(results) == 1)
     torch.testing.assert_close(*results, atol=2e-3, rtol=2e-4)
+
+
+def test_it_follows_weights_that_move_and_a_copy_has_its_own():
+    (fused, _), x = pair((4, 8, 1), "tanh", 2), torch.randn(7, 4)
+    before, copy = fused(x), deepcopy(fused)
+    for network in fused, copy:
+        FlatParameters(network.parameters()).values += 1
+        assert not torch.equal(network(x), before)
+        with torch.no_grad():
+            torch.testing.assert_close(network(x), in_plain_torch(network)(x))
 
 
 def test_frozen_weights_still_pass_a_gradient_to_the_input():

@@ -4,6 +4,7 @@ import gc
 import itertools
 import os
 import shutil
+import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
@@ -178,6 +179,16 @@ def test_two_jobs_cannot_write_one_directory(tmp_path):
     run(tmp_path)
     with RunDirectory(tmp_path).locked(), pytest.raises(UsageError, match="Another job"):
         resume(tmp_path, epochs=9)
+    assert len(progress(tmp_path)) == 4
+
+
+def test_a_job_waits_for_one_that_is_still_dying(tmp_path):
+    holder = (
+        "import sys, time, filelock; lock = filelock.FileLock(sys.argv[1]); lock.acquire(); print(); time.sleep(.3)"
+    )
+    with subprocess.Popen([sys.executable, "-uc", holder, tmp_path / ".lock"], stdout=subprocess.PIPE) as dying:
+        assert dying.stdout.readline()
+        run(tmp_path)
     assert len(progress(tmp_path)) == 4
 
 

@@ -9,7 +9,7 @@ from rl_mpi.mpi_tools import Group
 from rl_mpi.options import Count, Natural
 from rl_mpi.runs.directory import RunDirectory
 from rl_mpi.runs.policy import PlayedOptions, SavedPolicy
-from rl_mpi.runs.threads import one_math_thread
+from rl_mpi.runs.process import one_math_thread
 from rl_mpi.runs.video import Film, show_in_window, write_video
 
 USAGE = "usage: rl-mpi play RUN [--out FILE.gif] [options]"

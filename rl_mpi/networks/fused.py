@@ -3,7 +3,7 @@
 At these sizes each node of the graph costs more than its arithmetic. Losses stay in plain torch.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,35 +12,57 @@ from torch import Tensor
 
 from rl_mpi.networks.kernels import IDENTITY, activate, pull_back
 
-Layers = list[tuple[np.ndarray, np.ndarray]]
-"""Weights [member, input, output] and biases [member, 1, output]."""
 
+class Layers:
+    """An MLP in NumPy, on views that follow its parameters as they learn. Arrays are [member, row, unit]."""
 
-def as_layers(parameters: Sequence[Tensor]) -> Layers:
-    """Views, which follow the parameters as they learn."""
-    arrays = [parameter.detach().numpy() for parameter in parameters]
-    arrays = arrays if arrays[0].ndim == 3 else [array[None] for array in arrays]
-    return list(zip(arrays[::2], arrays[1::2], strict=True))
+    def __init__(self, kind: int) -> None:
+        self._kind = kind
+        self._addresses: list[int] = []
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Layers, (self._kind,)  # A copy of a view would follow nothing.
 
-def activations(x: np.ndarray, layers: Layers, kind: int) -> list[np.ndarray]:
-    """`x`, and then the output of each layer."""
-    outputs = [x]
-    for number, (weight, bias) in enumerate(layers, start=1):
-        outputs.append(outputs[-1] @ weight)
-        activate(outputs[-1], bias, kind if number < len(layers) else IDENTITY)
-    return outputs
+    def follow(self, parameters: Collection[Tensor]) -> None:
+        """Makes new views if the parameters have moved, as they do into an optimiser's flat buffer."""
+        if (addresses := [parameter.data_ptr() for parameter in parameters]) != self._addresses:
+            arrays = [parameter.detach().numpy() for parameter in parameters]
+            self._addresses, self._members = addresses, 0 if arrays[0].ndim == 2 else slice(None)
+            arrays = [np.array(array, ndmin=3, copy=False) for array in arrays]
+            kinds = [self._kind] * (len(arrays) // 2 - 1) + [IDENTITY]
+            self._layers = list(zip(arrays[::2], arrays[1::2], kinds, strict=True))
+
+    def __call__(self, x: np.ndarray, trace: list[np.ndarray] | None = None) -> np.ndarray:
+        """Adds the output of each layer to `trace`."""
+        for weight, bias, kind in self._layers:
+            x = x @ weight
+            activate(x, bias, kind)
+            if trace:
+                trace.append(x)
+        return x[self._members]
+
+    def gradients(self, upstream: np.ndarray, trace: Sequence[np.ndarray], *, of_input: bool, of_weights: bool) -> Any:
+        """Of the input and then of each parameter, or None for those not wanted. `trace` starts with the input."""
+        gradient, found = np.array(upstream, ndmin=3, order="C"), []
+        for number, (weight, _, kind) in reversed(list(enumerate(self._layers))):
+            of_bias = pull_back(gradient, trace[number + 1], kind)
+            if of_weights:
+                found += [of_bias[self._members], (trace[number].swapaxes(-1, -2) @ gradient)[self._members]]
+            else:
+                found += [None, None]
+            if number or of_input:
+                gradient = _through(weight, gradient)
+        return [None if not of_input else gradient if trace[0].ndim == 3 else gradient.sum(axis=0), *reversed(found)]
 
 
 class FusedMLP(torch.autograd.Function):
     """`plain` is the same function in torch, which serves whoever needs a second derivative."""
 
     @staticmethod
-    def forward(ctx: Any, plain: Callable[[Tensor], Tensor], kind: int, x: Tensor, *parameters: Tensor) -> Tensor:
-        ctx.plain, ctx.kind, ctx.layers = plain, kind, as_layers(parameters)
+    def forward(ctx: Any, plain: Callable[[Tensor], Tensor], layers: Layers, x: Tensor, *parameters: Tensor) -> Tensor:
+        ctx.plain, ctx.layers, ctx.trace = plain, layers, [x.numpy()]
         ctx.save_for_backward(x, *parameters)
-        *ctx.inputs, output = activations(x.detach().numpy(), ctx.layers, kind)
-        return torch.from_numpy(output if parameters[0].dim() == 3 else output[0])
+        return torch.from_numpy(layers(ctx.trace[0], ctx.trace))
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
@@ -49,18 +71,8 @@ class FusedMLP(torch.autograd.Function):
             wanted = [tensor for tensor, need in zip(saved, needed, strict=True) if need]
             found = iter(torch.autograd.grad(ctx.plain(saved[0]), wanted, upstream, create_graph=True))
             return None, None, *(next(found) if need else None for need in needed)
-
-        gradient = np.array(upstream.numpy(), ndmin=3, order="C")
-        output, kind = gradient, IDENTITY
-        gradients: list[np.ndarray | None] = []
-        for (weight, _), x in zip(reversed(ctx.layers), reversed(ctx.inputs), strict=True):
-            bias_gradient = pull_back(gradient, output, kind)
-            gradients += [bias_gradient, x.swapaxes(-1, -2) @ gradient] if any(needed[1:]) else [None, None]
-            if x is not ctx.inputs[0] or needed[0]:
-                gradient, output, kind = _through(weight, gradient), x, ctx.kind
-        gradients.append(None if not needed[0] else gradient if saved[0].dim() == 3 else gradient.sum(axis=0))
-        pairs = zip(reversed(gradients), saved, strict=True)
-        return None, None, *(None if g is None else torch.from_numpy(g.reshape(like.shape)) for g, like in pairs)
+        gradients = ctx.layers.gradients(upstream.numpy(), ctx.trace, of_input=needed[0], of_weights=any(needed[1:]))
+        return None, None, *[None if gradient is None else torch.from_numpy(gradient) for gradient in gradients]
 
 
 def _through(weight: np.ndarray, gradient: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rl_mpi.networks import kernels
-from rl_mpi.networks.fused import FusedMLP, activations, as_layers
+from rl_mpi.networks.fused import FusedMLP, Layers
 from rl_mpi.networks.network import Network
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -57,7 +57,9 @@ class MLP(Network):
         super().__init__()
         self.members, self.num_features = members, sizes[-2]
         self._activation = _ACTIVATIONS[activation]
-        self._kernel = kernels.ACTIVATIONS.get(activation) if compiled else None
+        self._fused = (
+            Layers(kernels.ACTIVATIONS[activation]) if compiled and activation in kernels.ACTIVATIONS else None
+        )
         for i, (inputs, outputs) in enumerate(pairwise(sizes)):
             draws = [_INITIALISERS[initialisation](torch.empty(outputs, inputs)).T for _ in range(members or 1)]
             weight = torch.stack(draws) * (output_gain if i == len(sizes) - 2 else 1)
@@ -71,15 +73,19 @@ class MLP(Network):
         return x
 
     def compute(self, x: Tensor) -> Tensor:
-        if self._kernel is None or not (x.is_cpu and x.dtype == torch.float32):
+        if self._fused is None or not (x.is_cpu and x.dtype == torch.float32):
             return self._plain(x)
-        return FusedMLP.apply(self._plain, self._kernel, x, *self._parameters.values())
+        parameters: Any = self._parameters.values()
+        self._fused.follow(parameters)
+        if not torch.is_grad_enabled():
+            return torch.from_numpy(self._fused(x.numpy()))
+        return FusedMLP.apply(self._plain, self._fused, x, *parameters)
 
     def on_arrays(self) -> Callable[[np.ndarray], np.ndarray]:
-        if (kind := self._kernel) is None or self.members:
+        if self._fused is None:
             return super().on_arrays()
-        layers = as_layers(list(self.parameters()))
-        return lambda x: activations(x, layers, kind)[-1][0]
+        self._fused.follow(list(self.parameters()))
+        return self._fused
 
     def _plain(self, x: Tensor) -> Tensor:
         return self._affine(self.features(x), *self._layers()[-1])
@@ -101,5 +107,5 @@ def in_plain_torch(module: Module) -> Module:
         if isinstance(part, Network):
             part.place = None
         if isinstance(part, MLP):
-            part._kernel = None
+            part._fused = None
     return copy

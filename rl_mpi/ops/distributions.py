@@ -26,6 +26,9 @@ class Distribution(Protocol):
     def kl(self, other: Self) -> Tensor:
         """KL(self || other)."""
 
+    def whitened(self) -> Tensor:
+        """[row, number], in which a small change has a KL divergence of half its squared length."""
+
     def __getitem__(self, rows: Tensor) -> Self: ...
 
 
@@ -56,6 +59,10 @@ class Gaussian:
         z = (self.mean - other.mean) / other.log_std.exp()
         return (0.5 * (z * z + torch.expm1(2 * log_ratio)) - log_ratio).sum(-1)
 
+    def whitened(self) -> Tensor:
+        spread = (math.sqrt(2) * self.log_std).expand_as(self.mean)
+        return torch.cat([self.mean * (-self.log_std.detach()).exp(), spread], dim=-1)
+
     def __getitem__(self, rows: Tensor) -> Self:
         log_std = self.log_std if self.log_std.dim() == 1 else self.log_std.index_select(0, rows)
         return type(self)(self.mean.index_select(0, rows), log_std)
@@ -84,6 +91,9 @@ class Categorical:
 
     def kl(self, other: Self) -> Tensor:
         return (self.log_probs.exp() * (self.log_probs - other.log_probs)).sum(-1)
+
+    def whitened(self) -> Tensor:
+        return self.log_probs * (self.log_probs.detach() / 2).exp()
 
     def __getitem__(self, rows: Tensor) -> Self:
         return type(self)(self.log_probs.index_select(0, rows), self._choices)

@@ -68,7 +68,7 @@ class RunDirectory:
     def locked(self) -> Iterator[None]:
         """Takes the directory for this job. The system lets go of it when the process ends, however it ends."""
         try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+            lock = FileLock(self.path / ".lock").acquire(timeout=3)  # Ranks may outlive their launcher for a moment.
         except Timeout:
             raise UsageError(f"Another job is training in {self.path}.") from None
         with lock:

@@ -19,8 +19,8 @@ from rl_mpi.runs.files import make_directory, write_json, write_text
 from rl_mpi.runs.job import WatchedOptions
 from rl_mpi.runs.playing import Player
 from rl_mpi.runs.policy import PlayedOptions, SavedPolicy
+from rl_mpi.runs.process import one_math_thread
 from rl_mpi.runs.safety import safety_report
-from rl_mpi.runs.threads import one_math_thread
 from rl_mpi.seeding import Purpose
 
 

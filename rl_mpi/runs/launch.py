@@ -21,8 +21,8 @@ from rl_mpi.runs.checkpoints import Checkpoints
 from rl_mpi.runs.directory import RunDirectory
 from rl_mpi.runs.hosts import use_gpus
 from rl_mpi.runs.job import JobOptions
+from rl_mpi.runs.process import keep_freed_memory, one_math_thread
 from rl_mpi.runs.stopping import StopRequest
-from rl_mpi.runs.threads import one_math_thread
 from rl_mpi.runs.training import Trainer
 from rl_mpi.runs.video import film_of
 
@@ -96,6 +96,7 @@ def resume(
 def _built(
     config: AlgorithmConfig, job: JobOptions, group: Group, factory: EnvFactory | None
 ) -> Iterator[PolicyGradientAlgorithm]:
+    keep_freed_memory()
     with one_math_thread(), watchdog(job.env_timeout, group.member, config.env):
         task = load_task(config.env, config.env_kwargs, config.max_ep_len, factory)
         with closed_unless_broken(lookup(config.alg).algorithm(config, task, group)) as algorithm:

@@ -78,17 +78,23 @@ class NPG(OnPolicyAlgorithm):
         return {}
 
     def fisher_product(self, batch: Batch) -> Product:
-        """v -> (H + damping) v, where H is the Hessian of the mean KL divergence over all ranks."""
+        """v -> (H + damping) v, where H is the Hessian of the mean KL divergence over all ranks.
+
+        That is the mean of J^T J, for the Jacobian J of the whitened policy. Autograd gives J^T u, and since
+        that is linear in u, its own derivative gives J v.
+        """
         config, parameters = self.config, self.flat.parameters
         # Environments take turns, or episodes of a fixed length would always show the same times.
         envs = torch.tensor(self.collector.indices)
         turns = (torch.arange(len(batch) // len(envs))[:, None] + envs).flatten()
         rows = (turns % config.fisher_stride == 0).nonzero()[:, 0]
-        kl = batch.behaviour[rows].kl(self.actor(batch.observation[rows])).mean()
-        slope = torch.cat([part.flatten() for part in torch.autograd.grad(kl, parameters, create_graph=True)])
+        policy = self.actor(batch.observation[rows]).whitened().flatten()
+        u = torch.zeros_like(policy, requires_grad=True)
+        pulled = torch.cat([part.flatten() for part in torch.autograd.grad(policy, parameters, u, create_graph=True)])
 
         def product(vector: np.ndarray) -> np.ndarray:
-            return self._gradient(slope @ torch.from_numpy(vector).float(), len(rows)) + config.cg_damping * vector
+            (pushed,) = torch.autograd.grad(pulled, u, torch.from_numpy(vector).float(), retain_graph=True)
+            return self._gradient(policy @ (pushed / len(rows)), len(rows)) + config.cg_damping * vector
 
         return product
 

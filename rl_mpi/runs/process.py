@@ -1,9 +1,10 @@
-"""How many threads torch and NumPy compute with."""
+"""The settings of a process that suit small networks: its threads and its allocator."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -19,3 +20,11 @@ def one_math_thread() -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it keeps smaller ones for reuse (mallopt(3), M_MMAP_THRESHOLD).
+
+    Until then it hands each of a minibatch's arrays back to the system, and faults its pages in again.
+    """
+    np.empty(30_000_000, np.uint8)
