@@ -43,7 +43,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         self.archive = Archive(self.replay, self.group, config.num_envs)
         self._rows = config.batch_share(envs)
         # [signal, agent]: the column of a sample's signals that each critic learns.
-        self._signal_of = torch.tensor([list(range(agents))] + [[agents + cost] * agents for cost in range(costs)])
+        self._signal_of = np.array([list(range(agents))] + [[agents + cost] * agents for cost in range(costs)])
         self.signal_scale = SignalScale(len(gamma))
         self.critic = self.make_critic(self.twins * (1 + costs))
         self.critic_optimiser = make_optimiser(self.critic.parameters(), config, self.group)
@@ -152,7 +152,9 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
     def td_error(self, sample: Sample) -> Tensor:
         """Q(s, a) - y, with the stored action."""
         with torch.no_grad():
-            signal, discount = sample.signal.T[self._signal_of], sample.discount.T[self._signal_of]
+            signal, discount = (
+                torch.from_numpy(x.numpy().T[self._signal_of]) for x in (sample.signal, sample.discount)
+            )
             target = signal.addcmul_(discount, self.next_value(sample.next_observation))
         return self.q(self.critic, sample.observation, sample.action) - target
 

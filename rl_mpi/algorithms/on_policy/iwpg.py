@@ -68,9 +68,10 @@ class IWPG(OnPolicyAlgorithm):
         for minibatches in self.shuffled(config.train_pi_iterations, config.pi_mini_batches, stream=stream):
             losses += [self._step(loss, batch[rows] if len(minibatches) > 1 else batch) for rows in minibatches]
             passes += 1
-            kl = self.review(batch)
-            if config.target_kl and kl > config.target_kl:
-                break
+            if config.target_kl or config.adv_estimation_method == "vtrace" or passes == config.train_pi_iterations:
+                kl = self.review(batch)
+                if config.target_kl and kl > config.target_kl:
+                    break
         return {"KL": kl, "Passes": passes, "Loss/Pi": float(self.group.mean(np.mean(losses), len(batch)))}
 
     def _step(self, policy_loss: PolicyLoss, batch: Batch) -> float:
