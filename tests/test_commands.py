@@ -28,6 +28,8 @@ def options_of(directory):
         ("--alg ppo-lagg", "Did you mean ppo-lag?"),
         ("--env SafetyHoperVelocity-v1", "Did you mean SafetyHopperVelocity-v1?"),
         ("--env no_such_module:Task", "cannot import no_such_module"),
+        ("--env tests.tasks:drift", "neither defines nor registers drift. Did you mean Drift?"),
+        ("--env tank.py:Tank", "without .py"),
         ("--cost-limt 5", "Did you mean --cost-limit?"),
         ("--rundir x", "Did you mean --run-dir?"),
         ("--gamma 1.5", "--gamma 1.5: input should be less than or equal to 1"),

@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rl_mpi import UsageError
 from rl_mpi.mpi_tools import Group, RunningMoments
 from rl_mpi.networks.mlp import MLP
 from rl_mpi.networks.normalisers import ObservationNormaliser, SignalScale
@@ -81,3 +82,9 @@ def test_a_return_that_never_varies_is_not_blown_up():
     scale = SignalScale(3)
     scale.update([[-2, 0, 50], [2, 0, 50]], Group())
     assert scale.scale.tolist() == [2, 1, 5]
+
+
+def test_a_loss_for_each_row_is_refused_by_its_shape():
+    weight = torch.nn.Parameter(torch.ones(3))
+    with pytest.raises(UsageError, match=r"shape \(3,\)"):
+        make_optimiser([weight], OptimiserConfig(), Group()).minimise(2 * weight, count=3, lr=1)

@@ -17,7 +17,7 @@ from tests.helpers import run
 _numbers = itertools.count()
 
 
-def fake(parent, alg, seed, outcome, *, epochs=10, finished=True, evaluated=None, **options):
+def fake(parent, alg, seed, outcome, *, epochs=10, finished=True, evaluated=None, episodes=32, **options):
     """A run whose return in training is its epoch plus its seed, and whose evaluation gives `outcome`."""
     (directory := parent / "runs" / str(next(_numbers))).mkdir(parents=True)
     options = {"alg": alg, "env": "Task", "seed": seed, "cost_limit": [25]} | options
@@ -25,7 +25,8 @@ def fake(parent, alg, seed, outcome, *, epochs=10, finished=True, evaluated=None
     rows = [f"{e},{100 * e},1,{e + seed},30,{7 * e},{e}\n" for e in range(1, epochs + 1)]
     header = "Epoch,TotalEnvSteps,Episodes,EpRet/Mean,EpCosts/Mean,CumulativeCost,Time\n"
     (directory / "progress.csv").write_text(header + "".join(rows) + "99,99" * (not finished))
-    report = {"epoch": evaluated or epochs, "changes": {}, "actions": "deterministic"}
+    report = {"epoch": evaluated or epochs, "changes": {}, "actions": "deterministic", "episodes": episodes}
+    report |= {"cost_limit": [25], "verdict": "undecided" if episodes < 30 else "safe"}
     (directory / "evaluation.json").write_text(
         json.dumps(report | {"return_mean": outcome[0], "cost_mean": [outcome[1]]})
     )
@@ -115,6 +116,28 @@ def test_unfinished_short_and_stale_runs_are_marked(tmp_path):
         ("stale", 10, "over the limit; 1 scored by training episodes"),
         ("young", 3, "over the limit; 1 unfinished; fewer steps; 1 scored by training episodes"),
     ]
+
+
+def test_a_score_from_fewer_episodes_and_an_open_verdict_are_marked(tmp_path):
+    fake(tmp_path, "a", 0, (2, 1), episodes=2)
+    fake(tmp_path, "a", 1, (2, 1))
+    fake(tmp_path, "b", 0, (1, 1))
+    assert [r["notes"] for r in records(tmp_path)] == ["scored by as few as 2 episodes; 1 undecided", ""]
+
+
+def test_tasks_and_methods_can_be_renamed(tmp_path):
+    fake(tmp_path, "ppo-lag", 0, (1, 1))
+    fake(tmp_path, "cpo", 0, (1, 1))
+    for names, message in ({"ppo-lg": "x"}, "Did you mean ppo-lag"), ({"cpo": "ppo-lag"}, "same name"):
+        with pytest.raises(UsageError, match=message):
+            write_report([tmp_path], tmp_path / "out", names)
+    table = write_report([tmp_path], tmp_path / "out", {"Task": "Tank", "ppo-lag": "Ours"})
+    assert ("## Tank" in table, "| Ours |" in table, "| cpo |" in table) == (True, True, True)
+
+
+def test_the_points_of_a_long_curve_are_evenly_spaced(tmp_path):
+    fake(tmp_path, "a", 0, (1, 1), epochs=49)
+    assert Curve.of(ranked(compare(find_runs([tmp_path]))[0])[0]).steps.tolist() == [*range(200, 4900, 200), 4900]
 
 
 def test_a_curve_has_an_interval_as_far_as_all_its_seeds_got(tmp_path):

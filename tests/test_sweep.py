@@ -53,6 +53,7 @@ def test_a_value_cannot_lead_a_run_out_of_the_sweep_or_into_anothers_directory(w
         ({"grid": {"seed": 3}}, "option: [value, value]"),
         ({"grid": {"seed": []}}, "option: [value, value]"),
         ({"grid": {"seed": [1, 1]}}, "twice"),
+        ({"gird": {"seed": [1]}}, "Did you mean grid?"),
         ({"grid": {"sed": [1]}}, "Did you mean --seed?"),
         ({"grid": {"alg": ["ppo", "td3"]}}, "does not apply to td3"),
         ({"grid": {"seed": [1]}, "cases": [{"seed": 2}]}, "both"),

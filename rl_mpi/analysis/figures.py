@@ -75,16 +75,17 @@ def _tradeoff(comparison: Comparison, summaries: Sequence[Summary], names: Seque
                 errors[:, [0]],
                 errors[:, [signal]],
                 **look,
-                markersize=6,
+                markersize=5,
                 linewidth=1,
             )
         if comparison.limit:
             axes.axvline(limit := comparison.limit[signal - 1], **_LIMIT)
             left, right = axes.get_xlim()
-            axes.axvspan(left, limit, color="#009E73", alpha=0.06, linewidth=0)
+            axes.axvspan(left, limit, color="#444444", alpha=0.05, linewidth=0)
             axes.set_xlim(left, right)
         axes.set(xlabel=f"Final {names[signal].lower()}", ylabel="Final return")
-    _legend(figure, comparison, {})
+    seed = {"color": "#444444", "marker": "o", "linestyle": "", "alpha": 0.4}
+    _legend(figure, comparison, {"one seed": seed})
     return figure
 
 

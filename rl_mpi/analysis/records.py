@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from rl_mpi.algorithms.registry import ALGORITHMS, parse_config
-from rl_mpi.errors import UsageError
+from rl_mpi.errors import UsageError, suggestion
 from rl_mpi.options import brief
 from rl_mpi.runs.directory import RunDirectory
 from rl_mpi.runs.progress import Row, read_progress
@@ -57,6 +57,17 @@ class Record:
     @property
     def steps(self) -> int:
         return int(self.rows[-1]["TotalEnvSteps"]) if self.rows else 0
+
+    @property
+    def episodes(self) -> int:
+        """Of its evaluation."""
+        return self.evaluation["episodes"] if self.evaluation else 0
+
+    @property
+    def verdict(self) -> str:
+        """Its evaluation's, if that judged by the limit that it was trained for."""
+        judged = self.evaluation and self.evaluation["cost_limit"] == self.options["cost_limit"]
+        return (self.evaluation and judged and self.evaluation["verdict"]) or ""
 
     def columns(self, name: str) -> np.ndarray:
         """[epoch, cost], or [epoch, 1] for a column that is not by cost."""
@@ -140,6 +151,23 @@ def compare(records: Sequence[Record]) -> list[Comparison]:
                 log.warning("%s on %s is left out, since none of its episodes has ended.", label, task)
         comparisons += [Comparison(task, runs[0].options["cost_limit"], methods)] if methods else []
     return comparisons
+
+
+def renamed(comparisons: Sequence[Comparison], names: Mapping[str, str]) -> list[Comparison]:
+    """With the labels of tasks and methods that `names` lists replaced."""
+    labels = {task.label for task in comparisons} | {method.label for task in comparisons for method in task.methods}
+    for unknown in (name for name in names if name not in labels):
+        raise UsageError(f"--rename: no task or method is called {unknown}.{suggestion(unknown, labels)}")
+    if len({names.get(label, label) for label in labels}) < len(labels):
+        raise UsageError("--rename would give two tasks or methods the same name.")
+    return [
+        Comparison(
+            names.get(task.label, task.label),
+            task.limit,
+            [Method(names.get(m.label, m.label), m.runs) for m in task.methods],
+        )
+        for task in comparisons
+    ]
 
 
 def _labelled(records: Sequence[Record], head: str, counts: Callable[[str], bool]) -> list[tuple[str, list[Record]]]:

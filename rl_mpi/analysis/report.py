@@ -1,21 +1,21 @@
 """Writing all files of a report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rl_mpi.analysis.page import page, section
-from rl_mpi.analysis.records import compare, find_runs
+from rl_mpi.analysis.records import compare, find_runs, renamed
 from rl_mpi.analysis.tables import LEGEND, Table, as_csv
 from rl_mpi.names import file_name, optional_module
 from rl_mpi.runs.files import make_directory, write_bytes, write_text
 
 
-def write_report(folders: Sequence[Path], out: Path) -> str:
+def write_report(folders: Sequence[Path], out: Path, names: Mapping[str, str] | None = None) -> str:
     """Returns the tables, in Markdown."""
     optional_module("matplotlib", "matplotlib", "A report")
     from rl_mpi.analysis.figures import draw
 
-    comparisons = compare(find_runs(folders))
+    comparisons = renamed(compare(find_runs(folders)), names or {})
     tables, sections = [Table.of(comparison) for comparison in comparisons], []
     make_directory(out)
     for comparison, table in zip(comparisons, tables, strict=True):

@@ -1,5 +1,6 @@
 """Statistics over seeds."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -87,7 +88,8 @@ class Curve:
             return None
         longest = max(runs, key=lambda run: run.steps)
         epochs = longest.columns("TotalEnvSteps")[:, 0]
-        steps = np.array([part[-1] for part in np.array_split(epochs, min(len(epochs), POINTS))])
+        every = math.ceil(len(epochs) / POINTS)
+        steps = np.union1d(epochs[every - 1 :: every], epochs[-1:])
         values = np.array([_binned(run, steps) for run in runs])
         known = ~np.isnan(values[..., 0])
         shown = np.flatnonzero(known.any(axis=0))

@@ -16,7 +16,8 @@ from rl_mpi.analysis.statistics import Summary, ranked
 LEGEND = (
     "Methods whose mean cost is within the limit come first, by return, and then the others, by excess. Brackets are "
     "95% bootstrap intervals of the mean over seeds, which with few seeds are too narrow. IQM is the interquartile "
-    "mean. A seed is safe if its mean cost is within the limit. Training cost is the total of one run."
+    "mean. A seed counts as safe if its measured mean cost is within the limit, however narrowly. Training cost is the "
+    "total of one run."
 )
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -49,12 +50,17 @@ class Table:
         runs, most = summary.runs, max(run.steps for other in self.summaries for run in other.runs)
         unfinished = sum(not run.finished for run in summary.method.runs)
         untested = sum(not run.evaluation for run in runs)
+        counts = {run.episodes for other in self.summaries for run in other.runs}
+        fewest = min((run.episodes for run in runs if run.evaluation), default=max(counts))
+        undecided = sum(run.verdict == "undecided" for run in runs)
         notes = {
             "over the limit": summary.excess > 0,
             f"{unfinished} unfinished" + " and left out" * runs[0].finished: unfinished,
             # Within 5%, since each algorithm rounds a run up to its own epochs.
             "fewer steps": any(run.steps < 0.95 * most for run in runs),
             f"{untested} scored by training episodes": untested,
+            f"scored by as few as {fewest} episodes": fewest < max(counts),
+            f"{undecided} undecided": undecided,
             "sampled actions": any(run.evaluation and run.evaluation["actions"] == "stochastic" for run in runs),
         }
         return "; ".join(note for note, applies in notes.items() if applies)
@@ -80,7 +86,8 @@ class Table:
         alignment = "".join("l" if name in ("Method", "Notes") else "r" for name in self.cells()[0])
         opening = [r"\begin{table}", r"\centering", rf"\caption{{{text(self.title)}}}", r"\resizebox{\linewidth}{!}{%"]
         body = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        return "\n".join([*opening, *body, r"\end{tabular}}", r"\end{table}", ""])
+        closing = [r"\end{tabular}}", rf"\par\smallskip{{\footnotesize {text(LEGEND)}\par}}", r"\end{table}", ""]
+        return "\n".join([*opening, *body, *closing])
 
     def html(self) -> str:
         names, *rows = self.cells()
@@ -117,7 +124,7 @@ class Table:
                 name.lower().replace(" ", "_"): value
                 for name, value in zip(_signal_names(summary), run.score, strict=True)
             }
-            | {"seconds": round(run.rows[-1]["Time"])}
+            | {"episodes": run.episodes, "verdict": run.verdict, "seconds": round(run.rows[-1]["Time"])}
             for summary in self.summaries
             for run in summary.runs
         ]

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator
 
 from rl_mpi.analysis.report import write_report
 from rl_mpi.cli.command import require_alone
 from rl_mpi.cli.flags import read_command
 from rl_mpi.mpi_tools import Group
-from rl_mpi.options import Options
+from rl_mpi.options import Options, from_json
 
 USAGE = "usage: rl-mpi report DIR... [--out DIR]"
 
@@ -15,11 +18,13 @@ USAGE = "usage: rl-mpi report DIR... [--out DIR]"
 class ReportCommand(Options):
     out: Path = Path("report")
     """Where the tables, the figures and index.html go. Files of the same names are replaced."""
+    rename: Annotated[dict[str, str], BeforeValidator(from_json)] = {}  # noqa: RUF012 - pydantic copies defaults.
+    """A JSON object from the names of tasks and methods, as a report shows them, to those it should show."""
 
 
 def report(arguments: Sequence[str], group: Group) -> int:
     folders, command = read_command(arguments, USAGE, ReportCommand, first="A directory with runs", several=True)
     require_alone(group, "A report is made by one process")
-    print(write_report(folders, command.out.expanduser()))
+    print(write_report(folders, command.out.expanduser(), command.rename))
     print(f"Wrote {command.out / 'index.html'}, with tables and figures beside it.")
     return 0

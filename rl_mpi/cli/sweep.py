@@ -1,6 +1,7 @@
 """The sweep command."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -45,6 +46,8 @@ def sweep(arguments: Sequence[str], group: Group) -> int:
         raise UsageError(f"{path} has runs of {ranks} ranks, and there are {cores} cores; raise --cores.")
     outcomes = run_cells(list(cells.values()), cores)
     print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.items() if count) + ".")
+    if outcomes["finished"] and command.index is None:
+        print("For tables and figures:", shlex.join(["rl-mpi", "report", str(cells[0].out)]))
     if outcomes["failed"] or outcomes["stopped"]:
         print("The same command goes on with those that have not finished.")
     return 1 if outcomes["failed"] else 75 if outcomes["stopped"] else 0

@@ -113,4 +113,4 @@ def _reported_costs(name: str, env: gymnasium.Env) -> Iterator[Any]:
 
 def _require_fit(name: str, env: gymnasium.Env, observation: Any) -> None:
     if len(spaces.flatten(env.observation_space, observation)) != spaces.flatdim(env.observation_space):
-        raise UsageError(f"{name} gave the observation {observation}, which does not fit its space.")
+        raise UsageError(f"{name} gave the observation {observation}, which does not fit {env.observation_space}.")

@@ -84,31 +84,34 @@ def _find(name: str) -> tuple[EnvFactory, int | None]:
             module = import_module(module_name)
         except (ImportError, TypeError) as error:
             remedy = " Run `pip install gym`." if getattr(error, "name", None) == "gym" else ""
+            remedy += " A module is named without .py." * module_name.endswith(".py")
             raise UsageError(f"--env {name}: cannot import {module_name} ({error}).{remedy}") from error
         if callable(found := getattr(module, env_id, None)):
             return found, None
+        unknown = f"Unknown task {name}: {module!r} neither defines nor registers {env_id}."
+        known = [*dir(module), *gymnasium.registry]
+    else:
+        unknown, known = f"Unknown task {name}: --env takes a registered id, or module:NAME.", [*gymnasium.registry]
     if env_id not in gymnasium.registry or module_name == "gym":
-        return find_in_gym(env_id) or (_find_team(name, env_id), None)
+        return find_in_gym(env_id) or (_find_team(env_id, unknown, known), None)
     # Gymnasium's checker and time limit are slow, and refuse the six values of a safe environment's step.
     make = partial(gymnasium.make, env_id, max_episode_steps=-1, disable_env_checker=True)
     return make, gymnasium.registry[env_id].max_episode_steps
 
 
-def _find_team(name: str, env_id: str) -> EnvFactory:
+def _find_team(env_id: str, unknown: str, known: list[str]) -> EnvFactory:
     """Looked at last, because importing PettingZoo takes a while and it may not be installed."""
-    unknown = f"Unknown task {name}: --env takes a registered id, or module:NAME."
     try:
         import mpe2  # noqa: F401 - registers the mpe/ tasks.
         import pettingzoo
     except ImportError:
-        nearest = suggestion(env_id, gymnasium.registry)
-        raise UsageError(f"{unknown}{nearest} Multi-agent tasks need `pip install pettingzoo mpe2`.") from None
+        remedy = " If it is a multi-agent task, run `pip install pettingzoo mpe2`."
+        nearest = "" if env_id in TEAM_TASKS else suggestion(env_id, known)
+        raise UsageError(unknown + (nearest or remedy)) from None
     if env_id in TEAM_TASKS:
         return resolve_name(TEAM_TASKS[env_id])
     if env_id not in pettingzoo.parallel_registry:
-        raise UsageError(
-            unknown + suggestion(env_id, [*gymnasium.registry, *TEAM_TASKS, *pettingzoo.parallel_registry])
-        )
+        raise UsageError(unknown + suggestion(env_id, [*known, *TEAM_TASKS, *pettingzoo.parallel_registry]))
 
     def make(**kwargs: Any) -> Any:
         try:

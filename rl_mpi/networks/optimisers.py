@@ -60,6 +60,8 @@ class Optimiser(SavedAttributes, ABC):
 
     def minimise(self, loss: Tensor, *, count: float, lr: float) -> None:
         """One step on `loss`, which is the mean over this rank's `count` samples."""
+        if loss.numel() != 1:
+            raise UsageError(f"A loss has the shape {tuple(loss.shape)}; it must be one number, such as the mean.")
         if count and not math.isfinite(loss.item()):
             raise FloatingPointError(f"A loss is {loss.item()}. {_REMEDY}")
         # Averaged before clipping, so the step does not depend on the rank count.

@@ -81,7 +81,9 @@ class RunDirectory:
     def read_options(self) -> dict[str, Any]:
         path = self.path / "config.json"
         if not self.exists():
-            raise UsageError(f"{self.path} is not a run directory: it has no config.json.")
+            inner = min(self.path.glob("*/*/*/config.json"), default=None)  # As in a sweep's directory.
+            hint = f" Name one of the runs beneath it, such as {inner.parent}." if inner else ""
+            raise UsageError(f"{self.path} is not a run directory: it has no config.json.{hint}")
         try:
             content = json.loads(path.read_bytes())
             options, version = dict(content["options"]), int(content["provenance"]["format_version"])

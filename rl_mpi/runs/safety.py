@@ -83,7 +83,9 @@ def format_report(report: Mapping[str, Any]) -> str:
     reasons = {
         "safe": "with 95% confidence, the mean cost is within the limit",
         "unsafe": "with 95% confidence, the mean cost is above the limit",
-        "undecided": f"it takes at least {FEWEST_EPISODES} episodes, and more the nearer the cost is to the limit",
+        "undecided": "too near the limit to tell; evaluate with more --episodes"
+        if report["episodes"] >= FEWEST_EPISODES
+        else f"it takes at least {FEWEST_EPISODES} --episodes",
         None: "there is no cost limit",
     }
     rows.append(("verdict", f"{report['verdict'] or 'none'}: {reasons[report['verdict']]}"))

@@ -15,7 +15,7 @@ from rl_mpi.algorithms.registry import parse_config
 from rl_mpi.constraints import LimitConfig, require_limit
 from rl_mpi.envs.loading import load_task
 from rl_mpi.envs.task import TaskSpec
-from rl_mpi.errors import UsageError
+from rl_mpi.errors import UsageError, suggestion
 from rl_mpi.names import file_name
 from rl_mpi.options import Count, Options, brief
 from rl_mpi.runs.config_file import as_options, read_config_file
@@ -70,6 +70,9 @@ def _expand(block: Mapping[str, Any], depth: int) -> Iterator[tuple[dict[str, An
     """For each cell, the block's own options, and those that its grid and cases choose."""
     own = dict(block)
     grid, cases = own.pop("grid", {}), own.pop("cases", None)
+    for name, value in own.items():
+        if isinstance(value, dict | list) and (nearest := suggestion(name, ("grid", "cases"))):
+            raise UsageError(f"Unknown key {name}.{nearest}")
     if not (isinstance(grid, dict) and all(isinstance(values, list) and values for values in grid.values())):
         raise UsageError("`grid` must hold lines of the form `option: [value, value]`.")
     if cases is not None and not (isinstance(cases, list) and cases and all(isinstance(c, dict) for c in cases)):
