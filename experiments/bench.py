@@ -21,11 +21,15 @@ from rl_mpi.runs.progress import read_progress
 
 RIVALS = Path(__file__).with_name("rivals.py")
 HOPPER = "--env SafetyHopperVelocity-v1"
+# As in rivals.py, and without what Stable-Baselines3 does not do.
 PPO = (
     "--alg ppo --env CartPole-v1 --num-envs 16 --steps-per-epoch 8192 --train-pi-iterations 10 --pi-mini-batches 16 "
-    "--train-v-iterations 10 --num-mini-batches 16 --target-kl 0"
+    "--train-v-iterations 10 --num-mini-batches 16 --target-kl 0 --no-standardize-obs --no-scale-rewards"
 )
-DDPG = "--env Pendulum-v1 --num-envs 1 --steps-per-epoch 200 --warmup-steps 200 --updates-per-step 1"
+DDPG = (
+    "--env Pendulum-v1 --num-envs 1 --steps-per-epoch 200 --warmup-steps 200 --updates-per-step 1 "
+    "--no-standardize-obs --max-grad-norm 0 --output-penalty 0"
+)
 SMALL, LARGE = f"{DDPG} --hidden-sizes 64 64 --batch-size 128", f"{DDPG} --hidden-sizes 256 256 --batch-size 256"
 Side = Callable[[float], float]
 

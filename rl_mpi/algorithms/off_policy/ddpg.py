@@ -77,7 +77,8 @@ class DDPG(OffPolicyAlgorithm):
         action = self.actor.head.differentiable(output, self.normal_noise()) if self._chooses else output.tanh()
         action = self.judged_action(action, sample)
         value = self.lagrangian(self.q(self.critic, sample.observation, action)[0])
-        return self.config.output_penalty * (output * output).mean(dim=1) - value
+        penalty = self.config.output_penalty
+        return penalty * (output * output).mean(dim=1) - value if penalty else -value
 
     def judged_action(self, action: Tensor, sample: Sample) -> Tensor:
         """What the critics are asked about when the actor proposes `action`."""
