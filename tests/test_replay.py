@@ -37,6 +37,7 @@ def test_the_work_of_a_draw_grows_as_the_logarithm():
     def lines_and_bytes(size):
         tree, lines = SumTree(size), []
         tree.update(np.array([0, size - 1]), 1)
+        tree.find(np.zeros(1))  # Compiles.
 
         def trace(frame, event, _):
             lines.append(frame.f_code.co_filename == priorities.__file__)

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-FANOUT = 32
-"""Children of a node. A level costs a few NumPy calls whatever its width, so a wide, shallow tree is fastest."""
-WIDEST_TOP = 1024
+from rl_mpi.compiling import compiled
+
+FANOUT = 16
+"""Children of a node. A wide tree adds less than a byte to each item."""
 
 
 class SumTree:
@@ -14,17 +15,16 @@ class SumTree:
 
     def __init__(self, capacity: int) -> None:
         sizes = [math.ceil(capacity / FANOUT)]
-        while sizes[-1] > WIDEST_TOP:
+        while sizes[-1] > 1:
             sizes.append(math.ceil(sizes[-1] / FANOUT))
         self._blocks = [np.zeros((n, FANOUT), np.float64 if i else np.float32) for i, n in enumerate(sizes)]
-        self._top = np.zeros(sizes[-1])
-        self._sums = [*(blocks.reshape(-1) for blocks in self._blocks[1:]), self._top]
+        self._sums = [*(blocks.reshape(-1) for blocks in self._blocks[1:]), np.zeros(1)]
         self._maxima = np.zeros(sizes[0], np.float32)
         self.priorities = self._blocks[0].reshape(-1)
 
     @property
     def total(self) -> float:
-        return self._top.sum()
+        return self._sums[-1][0]
 
     @property
     def maximum(self) -> float:
@@ -32,27 +32,44 @@ class SumTree:
 
     def update(self, items: np.ndarray, priorities: np.ndarray | float) -> None:
         self.priorities[items] = priorities
-        nodes = items
-        for level, (blocks, sums) in enumerate(zip(self._blocks, self._sums, strict=True)):
-            nodes = nodes // FANOUT
-            children = blocks[nodes]
-            sums[nodes] = children.sum(axis=1, dtype=np.float64)
-            if level == 0:
-                self._maxima[nodes] = children.max(axis=1)
+        _note_maxima(self._blocks[0], self._maxima, items)
+        nodes = items.copy()
+        for blocks, sums in zip(self._blocks, self._sums, strict=True):
+            _ascend(blocks, sums, nodes)
 
     def find(self, quantiles: np.ndarray) -> np.ndarray:
         """The item that covers each of `quantiles` of the total priority. Never one of priority zero."""
-        below_one = 1 - 1e-12  # Rounding must not carry a draw past the last child that has any priority.
-        ends = self._top.cumsum()
-        mass = quantiles * (ends[-1] * below_one)
-        nodes = ends.searchsorted(mass, side="right")
-        mass -= ends[nodes] - self._top[nodes]
-        rows = np.arange(len(nodes))
+        nodes, mass = np.zeros(len(quantiles), np.int64), quantiles * self.total
         for blocks in reversed(self._blocks):
-            children = blocks[nodes]
-            ends = children.cumsum(axis=1, dtype=np.float64)
-            mass = np.minimum(np.maximum(mass, 0), ends[:, -1] * below_one)
-            child = (ends > mass[:, None]).argmax(axis=1)
-            mass -= ends[rows, child] - children[rows, child]
-            nodes = nodes * FANOUT + child
+            _descend(blocks, nodes, mass)
         return nodes
+
+
+@compiled
+def _note_maxima(blocks: np.ndarray, maxima: np.ndarray, items: np.ndarray) -> None:
+    for item in items:
+        maxima[item // FANOUT] = blocks[item // FANOUT].max()
+
+
+@compiled
+def _ascend(blocks: np.ndarray, sums: np.ndarray, nodes: np.ndarray) -> None:
+    """Moves `nodes` to their parents, and adds up each parent's children."""
+    nodes //= FANOUT
+    for node in nodes:
+        total = 0.0
+        for child in range(FANOUT):
+            total += blocks[node, child]
+        sums[node] = total
+
+
+@compiled
+def _descend(blocks: np.ndarray, nodes: np.ndarray, mass: np.ndarray) -> None:
+    """Moves each node to the child that covers its `mass`, and takes the earlier children's sum off that."""
+    for i, node in enumerate(nodes):
+        chosen, start, end = 0, 0.0, 0.0
+        for child in range(FANOUT):
+            # Rounding must not carry a draw past the last child that has any priority.
+            if end <= mass[i] and blocks[node, child] > 0:
+                chosen, start = child, end
+            end += blocks[node, child]
+        nodes[i], mass[i] = node * FANOUT + chosen, mass[i] - start
