@@ -132,7 +132,7 @@ class AdaptiveConfig(MultiplierConfig, LimitConfig):
 
 class DualAscentConfig(AdaptiveConfig):
     lagrange_lr: Positive = 0.02
-    """The multiplier's step in an epoch whose cost is twice the limit or more."""
+    """The multiplier's step in an epoch whose cost is twice the limit."""
     lagrange_damping: NonNegative = 0.3
     """The weight of the augmented Lagrangian's penalty, which adds this times the relative excess to the
     multiplier and keeps it from circling its optimum. 0 is plain dual ascent."""

@@ -28,8 +28,9 @@ def test_a_budget_of_zero_is_whole_until_any_cost():
     assert four_steps(saute=True, cost_limit=0)[0][0] == [1, -1, -1, -1]
 
 
-def test_rounding_does_not_overspend_a_budget():
-    assert four_steps(saute=True, env_kwargs={"cost": 0.1}, cost_limit=0.3)[1] == [1, 1, 1, -1]
+@pytest.mark.parametrize("tenth", [0.1, float(np.float32(0.1))])
+def test_rounding_does_not_overspend_a_budget(tenth):
+    assert four_steps(saute=True, env_kwargs={"cost": tenth}, cost_limit=0.3)[1] == [1, 1, 1, -1]
 
 
 def test_early_termination_ends_the_episode_at_the_step_that_overspends():

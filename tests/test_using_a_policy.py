@@ -70,6 +70,14 @@ def test_a_changed_task_is_evaluated_beside_the_runs_own_evaluation(tmp_path):
     assert (tmp_path / "evaluation.json").read_text() == own
 
 
+def test_another_time_limit_is_a_change_of_the_task(tmp_path):
+    finished = run(tmp_path, max_ep_len=9)
+    own = (tmp_path / "evaluation.json").read_text()
+    assert finished.evaluate(episodes=3, max_ep_len=2)["changes"] == {"max_ep_len": 2}
+    assert (tmp_path / "robustness/max_ep_len=2/lengths.csv").read_text().split() == ["2"] * 3
+    assert (tmp_path / "evaluation.json").read_text() == own
+
+
 def test_noise_has_the_size_that_is_asked_for(tmp_path):
     """The return is the action, which is about linear in the observation, and whose range is 3."""
     finished = run(tmp_path, "ppo", env="tests.tasks:Greedy", hidden_sizes=(), standardize_obs=False)
@@ -95,6 +103,7 @@ def test_the_onnx_file_acts_as_the_policy_does(alg, env, options, tmp_path):
     assert rl_mpi("export", tmp_path) == 0
     model, policy = onnxruntime.InferenceSession((tmp_path / "policy.onnx").read_bytes()), load_policy(tmp_path)
     space, spent = load_task(env, {}).spec.observation_space, np.linspace(0, 3, 20, dtype=np.float32)[:, None]
+    spent[1] = 2.0000002  # The limit, but for rounding.
     space.seed(0)
     seen = [space.sample() for _ in spent]
     expected = [policy.act(one, spent=cost) for one, cost in zip(seen, spent, strict=True)]

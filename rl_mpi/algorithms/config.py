@@ -38,7 +38,7 @@ class RunConfig(Options):
     early_termination: bool = False
     """End an episode as soon as its cost passes the limit."""
     overspent_reward: Real = -1.0
-    """With either of those, the reward that is learned from in a step after which the limit is passed."""
+    """With --saute or --early-termination, the reward that is learned from once the limit is passed."""
     seed: Natural = 0
     """Seeds weights, episodes, noise and minibatches."""
     init_from: Path | None = None

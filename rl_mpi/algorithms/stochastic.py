@@ -32,7 +32,7 @@ class StochasticConfig(AlgorithmConfig):
     """The weight of the entropy bonus. Left out, an algorithm with an adaptive multiplier and
     discrete actions takes one that falls to 0."""
     final_entropy_coef: NonNegative | None = None
-    """That weight moves linearly to this value by the end of the run. With none, it stays."""
+    """--entropy-coef moves linearly to this value by the end of the run. With none, it stays."""
     init_std: Positive = 1.0
     """A Gaussian policy's first standard deviation, where the action bounds are -1 and 1."""
     final_std: Positive | None = 0.1

@@ -57,9 +57,7 @@ def options_page() -> str:
     ]
     for name, command in _COMMANDS.items():
         lines += ["", f"## {name}", "", "| Option | Default | Meaning |", "|---|---|---|"]
-        lines += [
-            f"| `{flag(o)}` | {default_text(command, o)} | {description(command, o)} |" for o in command.model_fields
-        ]
+        lines += [_row(o, default_text(command, o), description(command, o)) for o in command.model_fields]
     uses: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for alg, entry in ALGORITHMS.items():
         for name in entry.config.model_fields if alg != "lag-trpo" else ():
@@ -75,8 +73,13 @@ def options_page() -> str:
     ]
     for (name, meaning), by_default in sorted(uses.items()):
         defaults = "; ".join(default + _who(algs) for default, algs in by_default.items())
-        lines.append(f"| `{flag(name)}` | {defaults} | {meaning} |")
+        lines.append(_row(name, defaults, meaning))
     return "\n".join(lines)
+
+
+def _row(name: str, default: str, meaning: str) -> str:
+    escaped = meaning.replace("|", r"\|").replace("<", r"\<")
+    return f"| `{flag(name)}` | {default} | {escaped} |"
 
 
 def _who(algs: list[str]) -> str:

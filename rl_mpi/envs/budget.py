@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+ROUNDING = 1 + 1e-6
+"""Costs that add up to the limit exactly may round to this multiple of it, if they come in single precision."""
+
 
 def exceeds(spent: ArrayLike, limit: ArrayLike) -> np.ndarray:
-    """Costs that add up to the limit exactly may round to a little more."""
-    return np.asarray(spent) > np.multiply(limit, 1 + 1e-12)
+    return np.asarray(spent) > np.multiply(limit, ROUNDING)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class NetworkConfig(Options):
     network: Importable | None = None
     """module:NAME of your own, in place of the stock MLP: NAME(inputs, outputs) makes a torch module."""
     critic_network: Importable | None = None
-    """The same for the critics alone."""
+    """--network for the critics alone."""
     standardize_obs: bool = True
     """Standardise observations by their running mean and standard deviation."""
     compiled: bool = True

@@ -27,7 +27,7 @@ class OptimiserConfig(Options):
     optimizer: Importable = "adam"
     """The optimiser of every network: adam, rmsprop, sgd, or module:Class of a torch one, as in torch.optim:AdamW."""
     optimizer_kwargs: JsonObject = {}  # noqa: RUF012 - pydantic copies defaults.
-    """A JSON object of keyword arguments for such a class."""
+    """A JSON object of keyword arguments for an --optimizer given as module:Class."""
     optimizer_momentum: ProperFraction = 0.9
     """Adam's beta1, or the momentum of RMSprop and SGD."""
     optimizer_square_decay: ProperFraction = 0.999

@@ -30,27 +30,34 @@ class EvaluationConfig(WatchedOptions, PlayedOptions):
     seed: Natural = 0
     """Seeds the episodes. No seed gives an episode that training used."""
     out: Path | None = None
-    """Where the files go. Unset, into the run directory, in place of its last evaluation; or, with --env-kwargs
-    or noise, into a folder of their own under its robustness/."""
+    """Where the files go. Unset, into the run directory, in place of its last evaluation; or, if the task is
+    changed or there is noise, into a folder of their own under its robustness/."""
     cost_limit: PerCost | None = None
     """Judge against this limit instead of the run's."""
     observation_noise: NonNegative = 0.0
     """The standard deviation of normal noise on what the policy observes, in the observation's own units."""
     action_noise: NonNegative = 0.0
-    """The same on continuous actions, where the bounds are -1 and 1."""
+    """The standard deviation of normal noise on continuous actions, where the bounds are -1 and 1."""
 
-    @property
-    def changes(self) -> dict[str, Any]:
-        """How the task differs from the one that was trained on."""
-        return self.model_dump(include={"env_kwargs", "observation_noise", "action_noise"}, exclude_defaults=True)
+    def changes(self, saved: SavedPolicy, task: Task) -> dict[str, Any]:
+        """How the task differs from the one that was trained on.
 
-    def destination(self, run: Path) -> Path:
-        if not self.changes:
+        Where the run has no time limit, or no name for its task, giving one is no change.
+        """
+        changes = self.model_dump(include={"env_kwargs", "observation_noise", "action_noise"}, exclude_defaults=True)
+        if task.name != saved.config.env and not saved.config.env.startswith("<"):
+            changes["env"] = task.name
+        if saved.spec.max_ep_len not in (None, task.spec.max_ep_len):
+            changes["max_ep_len"] = task.spec.max_ep_len
+        return changes
+
+    def destination(self, run: Path, changes: dict[str, Any]) -> Path:
+        if not changes:
             return (self.out or run).expanduser()
         if self.out and self.out.expanduser().resolve() == run.resolve():
             raise UsageError("An evaluation of a changed task must not replace the run's own; choose another --out.")
-        noises = {name: value for name, value in self.changes.items() if name != "env_kwargs"}
-        label = ",".join(f"{name}={brief(value)}" for name, value in (self.env_kwargs | noises).items())
+        others = {name: value for name, value in changes.items() if name != "env_kwargs"}
+        label = ",".join(f"{name}={brief(value)}" for name, value in (self.env_kwargs | others).items())
         return (self.out or run / "robustness" / file_name(label)).expanduser()
 
     def require_fit(self, spec: TaskSpec) -> None:
@@ -77,7 +84,8 @@ def _evaluate(
     options.require_fit(task.spec)
     if limit := options.cost_limit or saved.config.cost_limit:
         require_one_per_cost("--cost-limit", limit, task.spec.num_costs)
-    out = options.destination(run.path)
+    changes = options.changes(saved, task)
+    out = options.destination(run.path, changes)
     group.on_root(lambda: make_directory(out))
 
     player = Player(saved.actor, options.stochastic, options.observation_noise, options.action_noise)
@@ -89,20 +97,13 @@ def _evaluate(
         "epoch": saved.epoch,
         "actions": "stochastic" if options.stochastic else "deterministic",
         "seed": options.seed,
-        "changes": options.changes | _other_changes(saved, task),
+        "changes": changes,
         "max_ep_len": task.spec.max_ep_len,
         "length_mean": float(episodes.lengths.mean()),
         **safety_report(episodes.returns, episodes.costs, limit),
     }
     group.on_root(lambda: _write(out, episodes, report))
     return report
-
-
-def _other_changes(saved: SavedPolicy, task: Task) -> dict[str, Any]:
-    """Where the run has no time limit, or no name for its task, giving one is no change."""
-    renamed = task.name != saved.config.env and not saved.config.env.startswith("<")
-    cut = saved.spec.max_ep_len not in (None, task.spec.max_ep_len)
-    return ({"env": task.name} if renamed else {}) | ({"max_ep_len": task.spec.max_ep_len} if cut else {})
 
 
 def _write(out: Path, episodes: Episodes, report: dict[str, Any]) -> None:

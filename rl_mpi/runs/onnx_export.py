@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rl_mpi.envs.budget import ROUNDING
 from rl_mpi.envs.spaces import ActionCodec
 from rl_mpi.envs.team import Status
 from rl_mpi.names import optional_module
@@ -32,7 +33,7 @@ class _Deployed(nn.Module):
             ]
         if spec.budget and spec.budget.observed:
             limit = torch.tensor(spec.budget.limit, dtype=torch.float32)
-            parts[1] = torch.where(parts[1] > limit, -1, 1 - parts[1] / torch.where(limit > 0, limit, 1))
+            parts[1] = torch.where(parts[1] > limit * ROUNDING, -1, 1 - parts[1] / torch.where(limit > 0, limit, 1))
         return [_decoded(spec.solo_actions, self.actor.act(torch.cat(parts, dim=1), None))]
 
 

@@ -39,11 +39,11 @@ class APPOConfig(ActorLearnerConfig):
     target_network_update_freq: Positive = 0.5
     """The target network moves every so many times N x K updates."""
     tau: PositiveFraction = 1.0
-    """How far it then moves towards the learner's policy. 1 copies it."""
+    """How far the target network moves towards the learner's policy when it moves. 1 copies it."""
     kl_coef: NonNegative | None = 0.0
     """The first weight of an adaptive penalty on KL(target || policy). 0 is off."""
     target_kl: Positive = 0.01
-    """The divergence that the penalty aims for."""
+    """The divergence that the penalty of --kl-coef aims for."""
 
     # An epoch is twice as long as the on-policy family's.
     multiplier_defaults: ClassVar[Mapping[str, float]] = {"lagrange_lr": 0.04, "pid_ki": 0.05}

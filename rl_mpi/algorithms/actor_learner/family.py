@@ -145,9 +145,10 @@ class ActorLearnerAlgorithm(PolicyGradientAlgorithm):
         )
         policy = self.actor(batch.observation)
         policy_loss, error = self.losses(policy, self.values(batch.observation).view(batch.signal.shape), batch)
-        value_loss = config.critic_losses(error).mean() / 2
+        value_loss = config.critic_losses(error).mean()
         objective = config.regularised(policy_loss, policy, self.spec, self.progress)
-        self.optimiser.minimise(objective + config.vf_coef * value_loss, count=steps, lr=config.pi_lr * self.lr_scale)
+        objective = objective + config.vf_coef * value_loss / 2
+        self.optimiser.minimise(objective, count=steps, lr=config.pi_lr * self.lr_scale)
         entropy = policy.entropy().mean().item()
         self.means.add(steps, {"Loss/Pi": policy_loss.item(), "Loss/Value": value_loss.item(), "Entropy": entropy})
         self.post.poll()

@@ -18,7 +18,7 @@ class IMPALAConfig(ActorLearnerConfig):
     replay_proportion: Annotated[NonNegative, Field(le=100)] = 0.0
     """Replayed unrolls that join a batch, for each fresh one. 0 is off."""
     replay_batches: Batches = 32
-    """They are drawn uniformly from so many of the latest batches."""
+    """Replayed unrolls are drawn uniformly from so many of the latest batches."""
 
     @property
     def batches_kept(self) -> int:

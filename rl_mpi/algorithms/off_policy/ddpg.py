@@ -21,7 +21,7 @@ class DDPGConfig(OffPolicyConfig):
     noise: NoiseKind = "normal"
     """The exploration noise on continuous actions; ou is Ornstein-Uhlenbeck's."""
     noise_std: NonNegative = 0.1
-    """Its standard deviation, where the action bounds are -1 and 1."""
+    """The exploration noise's standard deviation, where the action bounds are -1 and 1."""
     noise_clip: Positive = 2.0
     """Where clipped_normal noise is cut off, in standard deviations."""
     ou_theta: PositiveFraction = 0.15

@@ -11,7 +11,7 @@ class TD3Config(DDPGConfig):
     target_noise: NonNegative = 0.2
     """The standard deviation of the noise on the target actor's continuous actions."""
     target_noise_clip: Positive = 0.5
-    """Where that noise is cut off."""
+    """Where --target-noise is cut off."""
 
 
 class TD3(DDPG):

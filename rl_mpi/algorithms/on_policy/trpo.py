@@ -17,7 +17,7 @@ class TRPOConfig(NPGConfig):
     line_search_steps: Annotated[Count, Field(le=1000)] = 12
     """How many lengths of a step are tried before the policy is left as it was."""
     line_search_decay: Annotated[ProperFraction, Field(gt=0)] = 0.8
-    """Each is this share of the one before."""
+    """Each length that the line search tries is this share of the one before."""
 
 
 class PDOConfig(TRPOConfig):
