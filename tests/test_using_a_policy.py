@@ -78,6 +78,14 @@ def test_another_time_limit_is_a_change_of_the_task(tmp_path):
     assert (tmp_path / "evaluation.json").read_text() == own
 
 
+def test_the_command_says_where_an_evaluation_went(tmp_path, capsys):
+    run(tmp_path, max_ep_len=9)
+    for options, folder in ((), tmp_path), (("--max-ep-len", 2), tmp_path / "robustness/max_ep_len=2"):
+        assert rl_mpi("evaluate", tmp_path, "--episodes", 3, *options) == 0
+        assert capsys.readouterr().out.endswith(f"The files are in {folder}\n")
+        assert len((folder / "returns.csv").read_text().split()) == 3
+
+
 def test_noise_has_the_size_that_is_asked_for(tmp_path):
     """The return is the action, which is about linear in the observation, and whose range is 3."""
     finished = run(tmp_path, "ppo", env="tests.tasks:Greedy", hidden_sizes=(), standardize_obs=False)

@@ -20,6 +20,6 @@ def evaluate(arguments: Sequence[str], group: Group) -> int:
     report = evaluate_run(directory, command, group)
     if group.is_root:
         print(format_report(report), flush=True)
-        print(f"The files are in {command.destination(directory)}", flush=True)
+        print(f"The files are in {command.destination(directory, report['changes'])}", flush=True)
     group.sum(0)  # No rank may exit with a failure before the report is out.
     return 3 if command.require_safe and report["verdict"] != "safe" else 0
