@@ -11,11 +11,12 @@ import rl_mpi
 from rl_mpi.mpi_tools import world
 
 RUNS = {
-    # A million random steps fill replay quickly. The 30 epochs after them have the default number of updates.
-    "td3-pid": {"env": "SafetyHalfCheetahVelocity-v1", "per_alpha": 0.6, "warmup_steps": 1e6, "total_steps": 1.03e6},
     "ppo-lag": {"env": "SafetyRing-v0", "total_steps": 3e6},
     "impala-lag": {"env": "SafetyRing-v0", "total_steps": 3e6},
     "ddpg-per-lag": {"env": "SafetyFuel-v0", "total_steps": 3e5, "buffer_size": 3e4, "updates_per_step": 0.05},
+    # Last, since the memory that it frees would hide a leak in a later run.
+    # A million random steps fill replay quickly. The 30 epochs after them have the default number of updates.
+    "td3-pid": {"env": "SafetyHalfCheetahVelocity-v1", "per_alpha": 0.6, "warmup_steps": 1e6, "total_steps": 1.03e6},
 }
 
 
