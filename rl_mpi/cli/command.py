@@ -1,6 +1,7 @@
 """How every command ends: one message from one rank, and the same exit status on all of them."""
 
 import faulthandler
+import gc
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -14,6 +15,8 @@ Command = Callable[[Sequence[str], Group], int]
 
 def run_command(command: Command, arguments: Sequence[str] | None = None) -> int:
     faulthandler.enable(sys.__stderr__ or sys.stderr)  # A simulator that crashes the process leaves a traceback.
+    if arguments is None:  # The process is this command's own.
+        gc.freeze()  # Or every full collection, those at exit too, searches all that torch has imported.
     group = Group()  # If the job cannot be joined, each process speaks for itself.
     try:
         with abort_on_error() as group:
