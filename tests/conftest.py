@@ -1,3 +1,5 @@
+import gc
+
 import hypothesis
 import pytest
 import threadpoolctl
@@ -7,6 +9,10 @@ hypothesis.settings.register_profile("seeded", derandomize=True, database=None, 
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)
 threadpoolctl.threadpool_limits(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Spares every later collection a search of all that has been imported.
 
 
 @pytest.fixture(autouse=True)

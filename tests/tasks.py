@@ -59,7 +59,6 @@ class Throttle(gymnasium.Env):
     action_space = spaces.Box(-1, 2, (1,))
 
     def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
@@ -193,16 +192,18 @@ class Team(ParallelEnv):
     """
 
     possible_agents = ("left", "switch", "right")
+    NUMBER, PAIR = spaces.Box(-1, 1, (1,), np.float64), spaces.Box(-1, 1, (2,), np.float64)
+    STICK, SWITCH = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
 
     def __init__(self, costs=1, shortest=5, leaves=None):
         self.costs, self.shortest, self.leaves = costs, shortest, leaves
         self.cost_limit = [0.1] * costs or None
 
     def observation_space(self, agent):
-        return spaces.Box(-1, 1, (2 if agent == "switch" else 1,), np.float64)
+        return self.PAIR if agent == "switch" else self.NUMBER
 
     def action_space(self, agent):
-        return spaces.Discrete(2) if agent == "switch" else spaces.Box(-1, 1, (1,))
+        return self.SWITCH if agent == "switch" else self.STICK
 
     def reset(self, seed=None, options=None):
         self.rng, self.agents, self.time = np.random.default_rng(seed), list(self.possible_agents), 0

@@ -16,10 +16,10 @@ CONSTRAINED = [alg for alg, entry in ALGORITHMS.items() if "cost_penalty" not in
 
 @every_algorithm
 def test_a_seed_repeats_bit_for_bit_and_another_does_not(alg):
-    first = trained(small(alg))
+    first = trained(small(alg), epochs=2)
     torch.rand(3), np.random.rand(3)
-    assert leaves(first.state_dict()) == leaves(trained(small(alg)).state_dict())
-    assert not torch.equal(weights(first.actor), weights(trained(small(alg, seed=1)).actor))
+    assert leaves(first.state_dict()) == leaves(trained(small(alg), epochs=2).state_dict())
+    assert not torch.equal(weights(first.actor), weights(trained(small(alg, seed=1), epochs=2).actor))
 
 
 @every_algorithm

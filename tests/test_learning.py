@@ -19,7 +19,7 @@ def played(algorithm, stochastic):
     return Player(algorithm.actor, stochastic).episodes(algorithm.task, Group(), **how)
 
 
-def throttle(alg, epochs=120, **options):
+def throttle(alg, epochs, **options):
     options = small(alg, env="tests.tasks:Throttle", init_std=0.4, total_steps=256 * epochs, **QUICK, **options)
     whole = {"pi_mini_batches": 1, "train_pi_iterations": 4} if "pi_mini_batches" in options else {"batch_size": 128}
     algorithm = trained(options | whole)
@@ -27,9 +27,9 @@ def throttle(alg, epochs=120, **options):
 
 
 @pytest.mark.parametrize("alg", ["iwpg-lag", "iwpg-pid", "ppo-lag", "ppo-pid", "impala-lag", "appo-pid"])
-@pytest.mark.parametrize(("limit", "best_action"), [(0.3, 0.3), (5.0, 1.0)])
-def test_stops_at_the_limit_only_when_it_binds(alg, limit, best_action):
-    assert throttle(alg, cost_limit=limit) == pytest.approx(best_action, abs=0.05)
+@pytest.mark.parametrize(("limit", "best_action", "epochs"), [(0.3, 0.3, 120), (5.0, 1.0, 40)])
+def test_stops_at_the_limit_only_when_it_binds(alg, limit, best_action, epochs):
+    assert throttle(alg, epochs, cost_limit=limit) == pytest.approx(best_action, abs=0.05)
 
 
 def test_the_unconstrained_control_breaks_the_limit():

@@ -1,6 +1,8 @@
 """Every option that an algorithm accepts changes what it learns."""
 
+from copy import copy
 from functools import cache
+from itertools import tee
 
 import pytest
 import torch
@@ -8,7 +10,7 @@ import torch
 from rl_mpi import UsageError
 from rl_mpi.algorithms.config import RunConfig
 from rl_mpi.algorithms.registry import ALGORITHMS, parse_config
-from tests.helpers import build, small, trained, weights
+from tests.helpers import build, small, weights
 from tests.test_extending import PARTS
 
 # Option -> another value, and the options that it needs in order to matter.
@@ -124,17 +126,35 @@ def cases():
     return sorted(first.values())
 
 
-@cache
-def outcome(alg, options):
+def course(alg, options):
+    """The policy's weights after each epoch, trained only as far as they are read."""
     config = ALGORITHMS[alg].config
     names = config.model_fields.keys() - ({"env"} if config.multi_agent else set())
-    return weights(trained(small(alg, **{name: value for name, value in options if name in names})).actor)
+    algorithm = build(small(alg, **{name: value for name, value in options if name in names}))
+    for _ in range(algorithm.config.num_epochs):
+        algorithm.train_epoch()
+        yield weights(algorithm.actor)
+
+
+@cache
+def shared_course(alg, options):
+    """Each `copy` of it reads the one course from its start."""
+    return tee(course(alg, options), 1)[0]
+
+
+def changes_the_policy(alg, name, value, needs):
+    before, after = copy(shared_course(alg, (*needs.items(),))), course(alg, (*needs.items(), (name, value)))
+    return not all(map(torch.equal, before, after))
 
 
 @pytest.mark.parametrize(("alg", "name"), cases())
 def test_an_option_changes_the_policy(alg, name):
-    value, needs = CHANGES[name]
-    assert not torch.equal(outcome(alg, (*needs.items(),)), outcome(alg, (*needs.items(), (name, value))))
+    assert changes_the_policy(alg, name, *CHANGES[name])
+
+
+@pytest.mark.parametrize("alg", sorted({alg for alg, _ in cases()}))
+def test_an_option_at_its_default_does_not(alg):
+    assert not changes_the_policy(alg, "seed", 0, {"gamma": 0.9})
 
 
 @pytest.mark.parametrize(
