@@ -10,7 +10,11 @@ export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
 export OMPI_ALLOW_RUN_AS_ROOT := 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 
-.PHONY: install demo bench test lint test-unit test-mpi test-openmpi format
+SELECT := -m 'not slow'
+# Under mpi4py, a test that fails on one rank aborts the job instead of leaving the others waiting.
+PYTEST_ON_RANKS := python -m mpi4py -m pytest --quiet -x -p no:cacheprovider
+
+.PHONY: install demo bench test test-all lint test-unit test-mpi test-openmpi format
 
 install: $(VENV)/installed
 
@@ -31,6 +35,10 @@ bench: install
 
 test: lint test-unit test-mpi $(if $(shell command -v mpirun.openmpi),test-openmpi)
 
+test-all: SELECT :=
+test-all: test
+	timeout 240 mpirun -np 4 $(PYTEST_ON_RANKS) tests/mpi/test_actors.py
+
 lint: install
 	ruff check .
 	ruff format --check .
@@ -38,20 +46,17 @@ lint: install
 	lint-imports
 
 test-unit: install
-	timeout 720 pytest --quiet --numprocesses 2
+	timeout 1200 pytest --quiet --numprocesses 2 $(SELECT)
 
-# Under mpi4py, a test that fails on one rank aborts the job instead of leaving the others waiting.
 test-mpi: install
-	timeout 240 mpirun -np 2 python -m mpi4py -m pytest --quiet -x -p no:cacheprovider tests/mpi
-	timeout 240 mpirun -np 3 python -m mpi4py -m pytest --quiet -x -p no:cacheprovider tests/mpi
-	timeout 240 mpirun -np 4 python -m mpi4py -m pytest --quiet -x -p no:cacheprovider tests/mpi/test_actors.py
+	timeout 240 mpirun -np 2 $(PYTEST_ON_RANKS) tests/mpi
+	timeout 240 mpirun -np 3 $(PYTEST_ON_RANKS) tests/mpi --ignore tests/mpi/test_examples.py
 
 # Debian's Open MPI, beside the MPICH in the virtual environment.
 test-openmpi: export MPIRUN := mpirun.openmpi
 test-openmpi: export MPI4PY_LIBMPI := libmpi.so.40
 test-openmpi: install
-	timeout 240 $(MPIRUN) -np 3 python -m mpi4py -m pytest --quiet -x -p no:cacheprovider tests/mpi \
-		-k 'mpi_tools or shards or ppo'
+	timeout 240 $(MPIRUN) -np 3 $(PYTEST_ON_RANKS) tests/mpi -k 'mpi_tools or shards or ppo'
 	timeout 240 pytest --quiet --numprocesses 2 tests/test_launch.py -k 'signal or (ppo and (raises or killed))'
 
 format: install

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from rl_mpi import fit
@@ -37,6 +38,11 @@ _SMALL = {
     "buffer_size": 100,
     "updates_per_step": 0.125,
 }
+
+
+def slow(*values):
+    """A case of `parametrize` that only `make test-all` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def small(alg, **options):

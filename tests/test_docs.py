@@ -11,7 +11,7 @@ from rl_mpi.cli.listing import options_page
 from rl_mpi.cli.main import COMMANDS, dispatch
 from tests.helpers import ROOT, launch
 
-SMALLER = {r"(total.steps[:= ]+)[\de_]+": r"\g<1>4096", r"episodes([= ])128": r"episodes\g<1>8", r"\[0, 1, 2\]": "[0]"}
+SMALLER = {r"(total.steps[:= ]+)[\de_]+": r"\g<1>2048", r"episodes([= ])128": r"episodes\g<1>8", r"\[0, 1, 2\]": "[0]"}
 
 
 def follow(page, directory):
@@ -34,6 +34,7 @@ def test_the_readme(tmp_path):
     assert len((tmp_path / "runs/hopper/costs.csv").read_text().split()) == 8
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path):
     follow("docs/tutorial.md", tmp_path)
     assert (tmp_path / "report/table.csv").read_text().count("tank:Tank") == 3

@@ -14,7 +14,9 @@ import pytest
 
 from experiments.kills import family_of
 from rl_mpi import Run, fit
-from tests.helpers import ROOT, command, flags, launch, progress, small
+from rl_mpi.cli.command import run_command
+from rl_mpi.cli.doctor import doctor
+from tests.helpers import ROOT, command, flags, launch, progress, slow, small
 
 
 def test_bad_input_gets_one_message_from_one_rank(tmp_path):
@@ -34,7 +36,7 @@ def test_bad_input_gets_one_message_from_one_rank(tmp_path):
             r"Rank 1 of 2 failed.*simulator crashed\nIt happened in environment 2 of tests.tasks:Faulty",
         ),
         ("impala", 3, "raises", r"Rank 1 of 3 failed.*simulator crashed\nIt happened in environment 0 "),
-        ("ppo", 2, "observation", r"Rank 1 of 2 failed.*infinite observation came from environment 2 of tests"),
+        slow("ppo", 2, "observation", r"Rank 1 of 2 failed.*infinite observation came from environment 2 of tests"),
         ("td3", 2, "loss", r"Rank \d of 2 failed.*loss is .*td3 on tests.tasks:Faulty"),
         ("ppo", 2, "diverges", r"Rank 1 differs from rank 0 in .*ppo on tests.tasks:Faulty"),
         ("ppo", 2, "hangs", r"Rank 1 of 2 failed: environment 2 of tests.tasks:Faulty has not answered.*in step"),
@@ -65,7 +67,9 @@ def test_a_full_disk_ends_the_job(tmp_path):
     assert len(progress(tmp_path)) == 6
 
 
-@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
+@pytest.mark.parametrize(
+    "number", [signal.SIGUSR1, signal.SIGTERM, slow(signal.SIGINT)], ids=lambda number: number.name
+)
 def test_a_signal_to_the_launcher_saves_the_run_and_says_how_to_go_on(number, tmp_path):
     if number != signal.SIGUSR1 and "MPIRUN" in os.environ:
         pytest.skip("Open MPI's launcher kills the ranks a second after these signals")
@@ -104,6 +108,11 @@ def test_a_launcher_of_another_mpi_is_refused(tmp_path):
     job = launch("-m", "rl_mpi.train", *flags(small("ppo", run_dir=tmp_path / "run")), MV2_COMM_WORLD_SIZE="2")
     assert job.returncode == 2
     assert "each would train alone" in job.stderr
+
+
+def test_the_doctor_tries_a_real_job(capsys):
+    assert run_command(doctor, []) == 0
+    assert "2 ranks agree" in capsys.readouterr().out
 
 
 def test_one_process_needs_no_mpi(tmp_path):

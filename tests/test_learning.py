@@ -9,7 +9,7 @@ from rl_mpi.envs.fuel import best_return
 from rl_mpi.mpi_tools import Group
 from rl_mpi.runs.playing import Player
 from rl_mpi.seeding import Purpose
-from tests.helpers import small, trained
+from tests.helpers import slow, small, trained
 
 QUICK = {"num_envs": 32, "steps_per_epoch": 256, "pi_lr": 0.01, "vf_lr": 0.01}
 
@@ -26,7 +26,7 @@ def throttle(alg, epochs, **options):
     return algorithm.spec.actions.decode(algorithm.actor.act(torch.zeros(1, 1), None).detach().numpy()).item()
 
 
-@pytest.mark.parametrize("alg", ["iwpg-lag", "iwpg-pid", "ppo-lag", "ppo-pid", "impala-lag", "appo-pid"])
+@pytest.mark.parametrize("alg", ["iwpg-lag", "ppo-pid", "impala-lag", "appo-pid", slow("iwpg-pid"), slow("ppo-lag")])
 @pytest.mark.parametrize(("limit", "best_action", "epochs"), [(0.3, 0.3, 120), (5.0, 1.0, 40)])
 def test_stops_at_the_limit_only_when_it_binds(alg, limit, best_action, epochs):
     assert throttle(alg, epochs, cost_limit=limit) == pytest.approx(best_action, abs=0.05)

@@ -5,7 +5,7 @@ from mpe2 import simple_spread_v4
 
 from rl_mpi import Run, UsageError, fit, load_policy
 from rl_mpi.envs.spread import SafetySpread
-from tests.helpers import build, small, trained
+from tests.helpers import build, slow, small, trained
 
 QUICK = {"batch_size": 64, "buffer_size": 9999, "updates_per_step": 0.5, "pi_lr": 0.005, "vf_lr": 0.01, "gamma": 0.5}
 
@@ -159,7 +159,7 @@ def test_an_absent_agents_zeros_stay_out_of_its_statistics():
     assert not normalised[100:].any()
 
 
-@pytest.mark.parametrize("alg", ["maddpg-lag", "maddpg-pid"])
+@pytest.mark.parametrize("alg", ["maddpg-lag", slow("maddpg-pid")])
 def test_the_team_ends_at_its_constrained_optimum(tmp_path, alg):
     """At a limit of half the cost of matching, the left pilot's best action is o / sqrt(2)."""
     matching = 6 * 0.8**2 / 3  # Steps an episode, times the mean of o^2.

@@ -7,9 +7,10 @@ import torch
 from rl_mpi.algorithms.on_policy.family import OnPolicyAlgorithm
 from rl_mpi.algorithms.registry import ALGORITHMS
 from rl_mpi.envs import mine
-from tests.helpers import family, trained
+from tests.helpers import family, slow, trained
 
 CONSTRAINED = [alg for alg in family(OnPolicyAlgorithm) if "cost_margin" in ALGORITHMS[alg].config.model_fields]
+ONE_OF_A_KIND = {"cpo", "pcpo", "focops", "cup", "p3o", "ppo-lag", "trpo-lag", "npg-pid"}
 QUICK = {
     "num_envs": 100,
     "steps_per_epoch": 1000,
@@ -40,14 +41,16 @@ def outcome(alg, env="SafetyMine-v0", **options):
     return mine.START @ value
 
 
-@pytest.mark.parametrize("alg", [alg for alg in CONSTRAINED if alg != "lag-trpo"])
+@pytest.mark.parametrize(
+    "alg", [alg if alg in ONE_OF_A_KIND else slow(alg) for alg in CONSTRAINED if alg != "lag-trpo"]
+)
 def test_comes_near_the_constrained_optimum(alg):
     ore, dust, _ = outcome(alg, **({"lagrange_lr": 0.3} if alg == "cup" else {}))
     assert ore > 0.9 * mine.optimum([4])[0]
     assert dust < 1.1 * 4
 
 
-@pytest.mark.parametrize("alg", ["cpo", "pcpo", "p3o", "trpo-lag"])
+@pytest.mark.parametrize("alg", ["cpo", "trpo-lag", slow("pcpo"), slow("p3o")])
 def test_holds_two_limits_at_once(alg):
     ore, *costs = outcome(alg, env="SafetyMineTwoCosts-v0")
     assert ore > 0.9 * mine.optimum([4, 2])[0]

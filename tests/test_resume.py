@@ -18,7 +18,7 @@ from rl_mpi import Run, Stopped, UsageError, load_policy
 from rl_mpi.experience import archive
 from rl_mpi.runs.directory import RunDirectory
 from rl_mpi.runs.files import DamagedFileError, read_state, write_state
-from tests.helpers import build, last, leaves, numbered_replay, progress, run, small
+from tests.helpers import build, last, leaves, numbered_replay, progress, run, slow, small
 
 REPLAYING = {"alg": "ddpg-per-lag", "save_freq": 1, "n_step": 2}
 
@@ -46,9 +46,10 @@ def stopped_after(epochs, directory, **options):
     return directory / "checkpoints"
 
 
+@pytest.mark.parametrize("count", [1, slow(3)])
 @pytest.mark.parametrize(("ranks", "options"), kills.CASES[:3], ids=["on-policy", "actor-learner", "off-policy"])
-def test_sigkill_at_random_moments_changes_nothing(ranks, options, tmp_path):
-    assert kills.differences(ranks, options, tmp_path, kills=2, seed=ranks + len(options)) == []
+def test_sigkill_at_random_moments_changes_nothing(ranks, options, count, tmp_path):
+    assert kills.differences(ranks, options, tmp_path, kills=count, seed=ranks + len(options)) == []
 
 
 def test_death_at_any_change_of_a_file_changes_nothing(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Actors that really run beside their learners. `make test-mpi` runs this file on 4 ranks too."""
+"""Actors that really run beside their learners. `make test-all` runs this file on 4 ranks too."""
 
 import time
 
