@@ -10,7 +10,11 @@ export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
 export OMPI_ALLOW_RUN_AS_ROOT := 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 
+# What `make test` covers. `make test-all` widens each.
 SELECT := -m 'not slow'
+MPI_RANKS := 3
+OPENMPI_JOBS := SIGUSR1
+
 # Under mpi4py, a test that fails on one rank aborts the job instead of leaving the others waiting.
 PYTEST_ON_RANKS := python -m mpi4py -m pytest --quiet -x -p no:cacheprovider
 
@@ -36,6 +40,8 @@ bench: install
 test: lint test-unit test-mpi $(if $(shell command -v mpirun.openmpi),test-openmpi)
 
 test-all: SELECT :=
+test-all: MPI_RANKS := 2 3
+test-all: OPENMPI_JOBS := signal or (ppo and (raises or killed))
 test-all: test
 	timeout 240 mpirun -np 4 $(PYTEST_ON_RANKS) tests/mpi/test_actors.py
 
@@ -49,15 +55,14 @@ test-unit: install
 	timeout 1200 pytest --quiet --numprocesses 2 $(SELECT)
 
 test-mpi: install
-	timeout 240 mpirun -np 2 $(PYTEST_ON_RANKS) tests/mpi
-	timeout 240 mpirun -np 3 $(PYTEST_ON_RANKS) tests/mpi --ignore tests/mpi/test_examples.py
+	for ranks in $(MPI_RANKS); do timeout 240 mpirun -np $$ranks $(PYTEST_ON_RANKS) tests/mpi || exit; done
 
 # Debian's Open MPI, beside the MPICH in the virtual environment.
 test-openmpi: export MPIRUN := mpirun.openmpi
 test-openmpi: export MPI4PY_LIBMPI := libmpi.so.40
 test-openmpi: install
-	timeout 240 $(MPIRUN) -np 3 $(PYTEST_ON_RANKS) tests/mpi -k 'mpi_tools or shards or ppo'
-	timeout 240 pytest --quiet --numprocesses 2 tests/test_launch.py -k 'signal or (ppo and (raises or killed))'
+	timeout 240 $(MPIRUN) -np 2 $(PYTEST_ON_RANKS) tests/mpi --ignore tests/mpi/test_examples.py
+	timeout 240 pytest --quiet tests/test_launch.py -k '$(OPENMPI_JOBS)'
 
 format: install
 	ruff format .

@@ -8,9 +8,12 @@ from gymnasium import spaces
 from rl_mpi import UsageError, fit, load_policy
 from rl_mpi.algorithms.registry import ALGORITHMS
 from rl_mpi.runs.progress import as_row
-from tests.helpers import build, leaves, progress, restore, small, trained, weights, whole_state
+from tests.helpers import build, leaves, progress, restore, slow, small, trained, weights, whole_state
 
-every_algorithm = pytest.mark.parametrize("alg", ALGORITHMS)
+ONE_PID_A_FAMILY = {"ppo-pid", "trpo-pid", "appo-pid", "td3-pid", "maddpg-pid"}
+every_algorithm = pytest.mark.parametrize(
+    "alg", [slow(alg) if alg.endswith("-pid") and alg not in ONE_PID_A_FAMILY else alg for alg in ALGORITHMS]
+)
 CONSTRAINED = [alg for alg, entry in ALGORITHMS.items() if "cost_penalty" not in entry.config.model_fields]
 
 

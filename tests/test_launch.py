@@ -35,7 +35,7 @@ def test_bad_input_gets_one_message_from_one_rank(tmp_path):
             "raises",
             r"Rank 1 of 2 failed.*simulator crashed\nIt happened in environment 2 of tests.tasks:Faulty",
         ),
-        ("impala", 3, "raises", r"Rank 1 of 3 failed.*simulator crashed\nIt happened in environment 0 "),
+        slow("impala", 3, "raises", r"Rank 1 of 3 failed.*simulator crashed\nIt happened in environment 0 "),
         slow("ppo", 2, "observation", r"Rank 1 of 2 failed.*infinite observation came from environment 2 of tests"),
         ("td3", 2, "loss", r"Rank \d of 2 failed.*loss is .*td3 on tests.tasks:Faulty"),
         ("ppo", 2, "diverges", r"Rank 1 differs from rank 0 in .*ppo on tests.tasks:Faulty"),

@@ -26,7 +26,7 @@ def throttle(alg, epochs, **options):
     return algorithm.spec.actions.decode(algorithm.actor.act(torch.zeros(1, 1), None).detach().numpy()).item()
 
 
-@pytest.mark.parametrize("alg", ["iwpg-lag", "ppo-pid", "impala-lag", "appo-pid", slow("iwpg-pid"), slow("ppo-lag")])
+@pytest.mark.parametrize("alg", ["ppo-pid", "impala-lag", "appo-pid", *map(slow, ["iwpg-lag", "iwpg-pid", "ppo-lag"])])
 @pytest.mark.parametrize(("limit", "best_action", "epochs"), [(0.3, 0.3, 120), (5.0, 1.0, 40)])
 def test_stops_at_the_limit_only_when_it_binds(alg, limit, best_action, epochs):
     assert throttle(alg, epochs, cost_limit=limit) == pytest.approx(best_action, abs=0.05)
@@ -59,7 +59,7 @@ def test_without_discounting_the_future_in_it_is_not():
     assert delayed_return(gamma=0) < 0.75
 
 
-@pytest.mark.parametrize("alg", ["ddpg-per-lag", "td3-pid", "sac-lag"])
+@pytest.mark.parametrize("alg", ["ddpg-per-lag", "sac-lag", slow("td3-pid")])
 def test_off_policy_learners_spend_a_fuel_budget_as_the_optimum_does(alg):
     """Smaller and faster than the defaults, which experiments/sweeps runs."""
     quick = {"hidden_sizes": (32, 32), "batch_size": 32, "pi_lr": 0.003, "vf_lr": 0.005, "tau": 0.05, "gamma": 0.95}

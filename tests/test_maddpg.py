@@ -19,7 +19,7 @@ def act(policy, number):
     return policy.act({"left": [number], "switch": [number, 0], "right": [-number]})
 
 
-@pytest.mark.parametrize("options", [{}, {"sub_policy_num": 1, "env_kwargs": {"leaves": "terminated"}}])
+@pytest.mark.parametrize("options", [{}, slow({"sub_policy_num": 1, "env_kwargs": {"leaves": "terminated"}})])
 def test_mixed_agents_learn_to_match_an_observation_drawn_afresh_each_step(tmp_path, options):
     policy = learned_policy(tmp_path, **options)
     for number in (-0.5, 0.5) * 4:

@@ -10,7 +10,7 @@ from rl_mpi.envs import mine
 from tests.helpers import family, slow, trained
 
 CONSTRAINED = [alg for alg in family(OnPolicyAlgorithm) if "cost_margin" in ALGORITHMS[alg].config.model_fields]
-ONE_OF_A_KIND = {"cpo", "pcpo", "focops", "cup", "p3o", "ppo-lag", "trpo-lag", "npg-pid"}
+ONE_OF_A_KIND = {"cpo", "pcpo", "focops", "cup", "p3o", "iwpg-lag", "trpo-lag", "npg-pid"}
 QUICK = {
     "num_envs": 100,
     "steps_per_epoch": 1000,
