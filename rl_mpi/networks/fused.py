@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_mpi.networks.kernels import IDENTITY, activate, pull_back
+from rl_mpi.networks.kernels import IDENTITY, activate, outer, pull_back
 
 
 class Layers:
@@ -51,7 +51,7 @@ class Layers:
             else:
                 found += [None, None]
             if number or of_input:
-                gradient = _through(weight, gradient)
+                gradient = outer(gradient, weight) if weight.shape[2] == 1 else gradient @ weight.swapaxes(1, 2)
         return [None if not of_input else gradient if trace[0].ndim == 3 else gradient.sum(axis=0), *reversed(found)]
 
 
@@ -73,8 +73,3 @@ class FusedMLP(torch.autograd.Function):
             return None, None, *(next(found) if need else None for need in needed)
         gradients = ctx.layers.gradients(upstream.numpy(), ctx.trace, of_input=needed[0], of_weights=any(needed[1:]))
         return None, None, *[None if gradient is None else torch.from_numpy(gradient) for gradient in gradients]
-
-
-def _through(weight: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    # NumPy does not hand a product over a single column to BLAS, and is slow at it.
-    return gradient * weight.swapaxes(1, 2) if weight.shape[2] == 1 else gradient @ weight.swapaxes(1, 2)

@@ -61,6 +61,17 @@ def pull_back(gradient: np.ndarray, output: np.ndarray, kind: int) -> np.ndarray
 
 
 @compiled
+def outer(gradient: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """`gradient @ weight.mT` for a layer of one unit, which NumPy does not hand to BLAS, and is slow at."""
+    result = np.empty((gradient.shape[0], gradient.shape[1], weight.shape[1]), np.float32)
+    for member in range(result.shape[0]):
+        for row in range(result.shape[1]):
+            for unit in range(result.shape[2]):
+                result[member, row, unit] = gradient[member, row, 0] * weight[member, unit, 0]
+    return result
+
+
+@compiled
 def standardised(x: np.ndarray, mean: np.ndarray, std: np.ndarray, clip: np.float32) -> np.ndarray:
     """Of [row, feature], as a new array."""
     result = np.empty_like(x)
