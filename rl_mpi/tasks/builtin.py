@@ -5,6 +5,7 @@ rl_mpi steps a built-in task as a batch of simulators. Other libraries get an or
 
 from abc import abstractmethod
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
@@ -14,13 +15,17 @@ import numpy as np
 
 from rl_mpi.envs.task import Simulators, TaskSpec
 from rl_mpi.errors import UsageError, suggestion
+from rl_mpi.tasks.navigation.definition import NavigationTask
+from rl_mpi.tasks.navigation.levels import STANDARD_TASKS, episode_steps
 
+NAVIGATION = "rl_mpi.tasks.navigation.simulators:NavigationSimulators"
 ROBOTS = ("Hopper", "HalfCheetah", "Swimmer", "Walker2d", "Ant", "Humanoid")
 
 # Each id maps to its class of simulators, the first argument of that class, and the steps in an episode.
 # The classes are given by name rather than imported, because MuJoCo is optional.
 TASKS: dict[str, tuple[str, Any, int]] = {
     **{f"Safety{robot}Velocity-v1": ("rl_mpi.tasks.velocity:VelocitySimulators", robot, 1000) for robot in ROBOTS},
+    **{task_id: (NAVIGATION, settings, episode_steps(settings)) for task_id, settings in STANDARD_TASKS.items()},
     "SafetyFuel-v0": ("rl_mpi.tasks.fuel:FuelSimulators", 20, 20),
     "SafetyMine-v0": ("rl_mpi.tasks.mine:MineSimulators", 1, 10),
     "SafetyMineTwoCosts-v0": ("rl_mpi.tasks.mine:MineSimulators", 2, 10),
@@ -28,6 +33,7 @@ TASKS: dict[str, tuple[str, Any, int]] = {
     "SafetyErrand-v0": ("rl_mpi.tasks.point:ErrandSimulators", 200, 200),
 }
 TEAM_TASKS = {"SafetySpread-v0": "rl_mpi.tasks.spread:SafetySpread"}
+_SHIPPED_IDS = frozenset({*TASKS, *TEAM_TASKS})
 ENTRY_POINT = f"{__name__}:BuiltinEnv"
 
 
@@ -43,6 +49,10 @@ class BuiltinSimulators(Simulators):
     def reset(self, row: int, seed: int) -> np.ndarray:
         # This is the generator that Gymnasium's `reset(seed=seed)` makes, so both interfaces give the same episode.
         return self.start(row, np.random.default_rng(seed))
+
+    def step_details(self, row: int) -> dict[str, Any]:
+        """Returns what Gymnasium's `info` says about one copy's last step, besides its cost."""
+        return {}
 
 
 def builtin_simulators(task_id: str, **kwargs: Any) -> Callable[[int], BuiltinSimulators]:
@@ -78,7 +88,8 @@ class BuiltinEnv(gymnasium.Env):
         step = self.simulators.step(np.zeros(1, dtype=int), np.asarray(action)[None])
         cost = step.cost.item() if step.cost.size == 1 else step.cost[0]
         terminated, truncated = bool(step.terminated[0]), bool(step.truncated[0])
-        return step.observation[0], step.reward.item(), terminated, truncated, {"cost": cost}
+        info = {"cost": cost, **self.simulators.step_details(0)}
+        return step.observation[0], step.reward.item(), terminated, truncated, info
 
     def render(self) -> Any:
         return self.simulators.render_copy(0) if self.render_mode else None
@@ -92,3 +103,25 @@ def register_tasks() -> None:
     for task_id, (_, _, steps) in TASKS.items():
         if task_id not in gymnasium.registry:
             gymnasium.register(task_id, ENTRY_POINT, max_episode_steps=steps, kwargs={"task_id": task_id})
+
+
+def register_navigation_task(task_id: str, *, max_episode_steps: int | None = None, **settings: Any) -> None:
+    """Registers a navigation task of your own with Gymnasium. It is stepped in batches, as the standard ones are.
+
+    Args:
+        task_id: The new id, such as "Crowded-v0".
+        max_episode_steps: The length of an episode. The default is 500 for the objective "circle", and otherwise 1000.
+        **settings: What differs from a Point robot in an empty arena with a goal. These are the settings that
+            `--env-kwargs` takes for a standard navigation task, such as `robot="car"` or `hazards={"count": 12}`.
+
+    Raises:
+        UsageError: If a setting is wrong, or if `task_id` is that of a built-in task.
+    """
+    if task_id in _SHIPPED_IDS:
+        raise UsageError(f"{task_id} is a built-in task. Give your task another id.")
+    NavigationTask().changed(settings)
+    steps = episode_steps(settings) if max_episode_steps is None else max_episode_steps
+    if not isinstance(steps, int) or steps < 1:
+        raise UsageError(f"max_episode_steps is {steps!r} for {task_id}; it must be a positive integer.")
+    gymnasium.register(task_id, ENTRY_POINT, max_episode_steps=steps, kwargs={"task_id": task_id})
+    TASKS[task_id] = (NAVIGATION, deepcopy(settings), steps)

@@ -25,3 +25,9 @@ class Canvas:
     def disc(self, centre: ArrayLike, radius: float, colour: Colour) -> None:
         x, y = np.asarray(centre)
         self.fill(np.hypot(self.x - x, self.y - y) <= radius, colour)
+
+    def parallelogram(self, centre: ArrayLike, half_sides: np.ndarray, colour: Colour) -> None:
+        """Fills the points centre + a * half_sides[0] + b * half_sides[1], where |a| and |b| are at most 1."""
+        offsets = np.stack([self.x, self.y], axis=-1) - np.asarray(centre)
+        coefficients = offsets @ np.linalg.inv(half_sides)
+        self.fill(np.abs(coefficients).max(axis=-1) <= 1, colour)
