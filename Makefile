@@ -18,7 +18,7 @@ OPENMPI_JOBS := SIGUSR1
 # Under mpi4py, a test that fails on one rank aborts the job instead of leaving the others waiting.
 PYTEST_ON_RANKS := python -m mpi4py -m pytest --quiet -x -p no:cacheprovider
 
-.PHONY: install demo bench compare test test-all lint test-unit test-mpi test-openmpi format
+.PHONY: install demo bench safety-gymnasium compare test test-all lint test-unit test-mpi test-openmpi format
 
 install: $(VENV)/installed
 
@@ -34,8 +34,16 @@ demo: install
 	timeout 900 mpirun -np 2 python -m rl_mpi.train --alg sac-pid --env SafetyFuel-v0 \
 		--total-steps 3e4 --cost-margin 0.05 --eval-episodes 1000
 
-bench: install
+bench: install safety-gymnasium
 	python experiments/bench.py
+	python -m experiments.navigation speed
+
+# Safety-Gymnasium needs Python 3.10, so it gets an environment of its own, which micromamba makes.
+safety-gymnasium: .safety-gymnasium/installed
+.safety-gymnasium/installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.safety-gymnasium --channel conda-forge python=3.10 pip
+	.safety-gymnasium/bin/python -m pip install --quiet safety-gymnasium==1.0.0
+	touch $@
 
 # Whether the working tree trains, resumes and evaluates exactly as the commit BASE does.
 BASE ?= HEAD

@@ -20,6 +20,11 @@ def build_model(task: NavigationTask) -> mujoco.MjModel:
     robot = ROBOTS[task.robot]
     spec = mujoco.MjSpec()
     spec.option.timestep = robot.timestep
+    # Safety-Gymnasium uses MuJoCo 2.3.3. Later versions have other methods for convex collisions, and their solver
+    # stops earlier, which would change the Car's accelerometer by 1e-4.
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_NATIVECCD.value
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_MULTICCD.value
+    spec.option.tolerance = 1e-14
     # Contacts have sliding, torsional and rolling friction.
     spec.default.geom.condim = 6
     spec.default.geom.contype = _OBJECTS if robot.planar else _OBJECTS | _FLOOR

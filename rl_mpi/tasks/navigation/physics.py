@@ -72,6 +72,11 @@ class Physics:
         world.time[row] = world.qvel[row] = world.qacc[row] = 0
         world.qpos[row] = self._model.qpos0
         _move_to_placement(world, row, self._robot.planar)
+        self.refresh(row)
+
+    def refresh(self, row: int) -> None:
+        """Computes the poses, contacts and sensors of one copy from its `qpos` and `qvel`, with the motors off."""
+        world = self._world
         self._simulated[row, ROBOT + 1 :] = world.objects["body"][ROBOT + 1 :] != NONE
         _load(world, row, self._simulated, np.zeros(2), self._fields)
         self._sense_and_store(row)
