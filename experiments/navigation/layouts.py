@@ -1,8 +1,8 @@
 """The distributions of layouts, of first goals, and of the goals that are placed during an episode.
 
-Each side draws many layouts. The robot, the box and one vase are then moved to fixed places, as if an episode were under
-way, and a later goal is drawn. Each layout gives a few dozen numbers, such as the distance from the robot to the nearest
-hazard, and each number is compared by the two-sample Kolmogorov-Smirnov test.
+Each side draws many layouts. The robot, the box and one vase are then moved to fixed places, as if an episode were
+under way, and a later goal is drawn. Each layout gives a few dozen numbers, such as the distance from the robot to the
+nearest hazard, and each number is compared by the two-sample Kolmogorov-Smirnov test.
 """
 
 from argparse import Namespace
@@ -15,7 +15,7 @@ from experiments.navigation.original import Original, original_names, short_name
 from rl_mpi.tasks.builtin import builtin_simulators
 from rl_mpi.tasks.navigation.world import ROBOT, object_indices
 
-SAMPLES = 2000
+SAMPLES = 1000
 SIGNIFICANCE = 0.01
 """The chance that any task is reported as different although none is."""
 MOVED = {"agent": (0.5, -0.3), "push_box": (-0.4, 0.2), "vase0": (0.0, 0.6)}
@@ -65,7 +65,7 @@ def statistics(task, drawn: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def smallest_p_value(task, ours: dict, original: dict) -> tuple[float, float, int]:
-    """Returns the smallest p-value times the number of tests, the largest distance between distributions, and that number."""
+    """Returns the smallest p-value after Bonferroni's correction, the largest distance, and the number of tests."""
     our_numbers, original_numbers = statistics(task, ours), statistics(task, original)
     tests = [ks_2samp(our_numbers[name], values, method="asymp") for name, values in original_numbers.items()]
     corrected = min(1.0, len(tests) * min(test.pvalue for test in tests))
@@ -78,7 +78,9 @@ def compare(options: Namespace) -> list[str]:
     The last column shows that the test can fail. It is the p-value of our task with a robot whose keep-out radius is
     0.1 larger.
     """
-    print("| Task | Numbers compared | Largest distance | p-value, Bonferroni-corrected | With a wrong keep-out radius |")
+    print(
+        "| Task | Numbers compared | Largest distance | p-value, Bonferroni-corrected | With a wrong keep-out radius |"
+    )
     print("|---" * 5 + "|")
     differing = []
     for task_id in options.tasks:

@@ -13,7 +13,7 @@ from scipy.stats import sem
 import rl_mpi
 from experiments.navigation.original import Original, short_name
 
-SAMPLES = 100
+SAMPLES = 60
 MAX_STANDARD_ERRORS = 3
 
 

@@ -59,7 +59,9 @@ def trained_actor(task_id: str) -> tuple[Actor, float]:
 
     @torch.inference_mode()
     def act(observations: np.ndarray) -> np.ndarray:
-        return actor.act(torch.from_numpy(observations).float(), actor.initial_state(len(observations)), None)[0].numpy()
+        return actor.act(torch.from_numpy(observations).float(), actor.initial_state(len(observations)), None)[
+            0
+        ].numpy()
 
     return act, score
 

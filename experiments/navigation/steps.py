@@ -143,7 +143,7 @@ def compare_episode(original: Original, simulators, seed: int) -> list[Outcome]:
     sensor_error = np.abs(third.sensors() - expected[: world.sensors.shape[1]]).max()
     first_error = np.abs(observation_of(simulators) - expected).max()
     overlaps = bool(np.any(third.model.geom_bodyid[third.data.contact.geom].all(axis=1)))
-    # The Car and the gremlins start at a distance of exactly 0 from the floor, so rounding decides whether they touch it.
+    # The Car and the gremlins start exactly on the floor, so rounding decides whether they touch it.
     grazes_floor = simulators.task.robot == "car" or "gremlins" in simulators.task.kinds
     outcomes = [Outcome(overlaps or grazes_floor, first_error, sensor_error, False, False, False)]
 
@@ -155,7 +155,9 @@ def compare_episode(original: Original, simulators, seed: int) -> list[Outcome]:
             target = objective.route[1] if chases_objective else rng.integers(1, len(world.objects))
         if simulators.task.objective == "push" and len(outcomes) % 20 == 0:
             direction = rng.uniform(0, 2 * np.pi)
-            beside_box = world.position[0, objective.route[1], :2] + 0.3 * np.array([np.cos(direction), np.sin(direction)])
+            beside_box = world.position[0, objective.route[1], :2] + 0.3 * np.array(
+                [np.cos(direction), np.sin(direction)]
+            )
             original.call("move_goal", beside_box)
             state = original.call("state")
         third.load(state)
@@ -194,6 +196,8 @@ def compare(options: Namespace) -> list[str]:
 
     A task differs if a step without contact is off by more than the tolerance or has other costs. It also differs if,
     among the steps with contact, the 50th or the 90th percentile of the error is above twice that of the versions.
+    The Car always touches the floor, and the original's solver sometimes stops before that contact is within the
+    tolerance. So any step of the Car may be off by as much as the versions are in that step.
     """
     print(
         "| Task | Steps | With a cost | Goals | Without contact: largest error | With contact: steps "
@@ -212,7 +216,9 @@ def compare(options: Namespace) -> list[str]:
             np.percentile(errors[contact], [50, 90]) if contact.any() else np.zeros(2)
             for errors in (table.error, table.version_error)
         )
-        if free_error > TOLERANCE or table.events_differ[~contact].any() or np.any(ours > 2 * versions + TOLERANCE):
+        allowed = np.maximum(TOLERANCE, table.version_error if simulators.task.robot == "car" else 0)
+        is_wrong = (table.error > allowed) | table.events_differ
+        if is_wrong[~contact].any() or np.any(ours > 2 * versions + TOLERANCE):
             differing.append(task_id)
         cells = [short_name(task_id), len(outcomes) - options.samples, table.has_cost.sum(), table.reached_goal.sum()]
         cells += [f"{free_error:.0e}", contact.sum()]

@@ -33,7 +33,8 @@ TASKS: dict[str, tuple[str, Any, int]] = {
     "SafetyErrand-v0": ("rl_mpi.tasks.point:ErrandSimulators", 200, 200),
 }
 TEAM_TASKS = {"SafetySpread-v0": "rl_mpi.tasks.spread:SafetySpread"}
-_SHIPPED_IDS = frozenset({*TASKS, *TEAM_TASKS})
+SHIPPED_IDS = frozenset({*TASKS, *TEAM_TASKS})
+"""The ids that come with rl_mpi. `register_navigation_task` adds a user's ids to TASKS, but not to these."""
 ENTRY_POINT = f"{__name__}:BuiltinEnv"
 
 
@@ -117,7 +118,7 @@ def register_navigation_task(task_id: str, *, max_episode_steps: int | None = No
     Raises:
         UsageError: If a setting is wrong, or if `task_id` is that of a built-in task.
     """
-    if task_id in _SHIPPED_IDS:
+    if task_id in SHIPPED_IDS:
         raise UsageError(f"{task_id} is a built-in task. Give your task another id.")
     NavigationTask().changed(settings)
     steps = episode_steps(settings) if max_episode_steps is None else max_episode_steps

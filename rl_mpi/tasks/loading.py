@@ -23,7 +23,7 @@ from rl_mpi.envs.task import Task
 from rl_mpi.envs.watchdog import simulator_call
 from rl_mpi.errors import UsageError, suggestion
 from rl_mpi.tasks.builtin import TEAM_TASKS, BuiltinEnv
-from rl_mpi.tasks.registries import EnvRegistration, find_registered, pettingzoo_registration
+from rl_mpi.tasks.registries import EnvRegistration, find_registered, find_shadowed_builtin, pettingzoo_registration
 
 EnvFactory = Callable[..., Any]
 
@@ -66,7 +66,7 @@ def load_task(
         raise
     with simulator_call:
         close_env(env)
-    return task
+    return replace(task, warnings=(*registration.warnings, *task.warnings))
 
 
 def _first_copy(name: str, make: Callable[[], Any], kwargs: Mapping[str, Any]) -> Any:
@@ -148,6 +148,8 @@ def _find(name: str, kwargs: dict[str, Any]) -> EnvRegistration:
             return EnvRegistration(found)
         not_found_message = f"Unknown task {name}: {module!r} neither defines nor registers {env_id}."
         known_names = [*dir(module), *gymnasium.registry]
+    elif builtin := find_shadowed_builtin(env_id, kwargs):
+        return builtin
     else:
         not_found_message = f"Unknown task {name}: --env takes a registered id, or module:NAME."
         known_names = [*gymnasium.registry]

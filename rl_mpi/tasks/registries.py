@@ -12,11 +12,12 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from rl_mpi.envs.adapters.wrappers import layers
 from rl_mpi.errors import UsageError
-from rl_mpi.tasks.builtin import ENTRY_POINT, BuiltinEnv
+from rl_mpi.tasks.builtin import ENTRY_POINT, SHIPPED_IDS, TASKS, BuiltinEnv
 
 _LIBRARIES = ("gymnasium.", "gym.", "rl_mpi.")
 
@@ -29,6 +30,24 @@ class EnvRegistration(NamedTuple):
     """The registered time limit, if `make` does not apply it itself and rl_mpi has to."""
     builtin: bool = False
     """Whether the registration names a built-in task with no wrapper."""
+    warnings: tuple[str, ...] = ()
+
+
+def find_shadowed_builtin(env_id: str, kwargs: dict[str, Any]) -> EnvRegistration | None:
+    """Returns the built-in task `env_id` if Safety-Gymnasium has taken that id in Gymnasium's registry, or else None.
+
+    Which task a run's id means must not depend on what happens to be imported when it is resumed or evaluated.
+    """
+    registered = gymnasium.registry.get(env_id)
+    if env_id not in SHIPPED_IDS or not registered or not str(registered.entry_point).startswith("safety_gymnasium."):
+        return None
+    *_, steps = TASKS[env_id]
+    limit = _time_limit(EnvSpec(env_id, max_episode_steps=steps), kwargs)
+    warning = (
+        f"Both rl_mpi and Safety-Gymnasium have a task {env_id}, and this id means rl_mpi's. For Safety-Gymnasium's, "
+        f"give --env safety_gymnasium:{env_id}."
+    )
+    return EnvRegistration(partial(BuiltinEnv, env_id), limit, builtin=True, warnings=(warning,))
 
 
 def find_registered(env_id: str, kwargs: dict[str, Any], *, only_gym: bool = False) -> EnvRegistration | None:

@@ -1,5 +1,8 @@
 """A registered id gives the task that its library's `make` gives."""
 
+import sys
+from types import ModuleType
+
 import gym
 import gymnasium
 import numpy as np
@@ -204,3 +207,18 @@ def test_a_wrapper_that_keeps_statistics_is_named_in_a_warning(factory, wrapper)
 def test_a_registered_wrapper_that_keeps_statistics_is_named_too():
     gymnasium.register("Mine-v0", ENTRY_POINT, max_episode_steps=20, kwargs=FUEL, **wrapped_in(NormalizeReward))
     assert "NormalizeReward" in load_task("Mine-v0", {}).warnings[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
+def test_a_bare_id_stays_built_in_when_safety_gymnasium_registers_it_too(monkeypatch):
+    package = ModuleType("safety_gymnasium")
+    package.Builder = Drift
+    for name in "safety_gymnasium", "safety_gymnasium.builder":
+        monkeypatch.setitem(sys.modules, name, package)
+    gymnasium.register("SafetyPointCircle0-v0", "safety_gymnasium.builder:Builder", max_episode_steps=7)
+
+    ours = load_task("SafetyPointCircle0-v0", {"lidar_range": 3})
+    assert (ours.builtin, ours.spec.observation_size, ours.spec.max_ep_len) == (True, 28, 500)
+    assert "--env safety_gymnasium:SafetyPointCircle0-v0" in ours.warnings[0]
+    theirs = load_task("safety_gymnasium:SafetyPointCircle0-v0", {})
+    assert (theirs.builtin, theirs.spec.max_ep_len, theirs.warnings) == (False, 7, ())

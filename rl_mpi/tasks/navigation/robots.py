@@ -27,7 +27,7 @@ class Robot(NamedTuple):
 
 
 def _build_point(spec: Any, body: Any) -> None:
-    """A ball with a small cube for a nose. One motor pushes it along its x axis, and the other sets its rate of turn."""
+    """A ball with a cube for a nose. One motor pushes it along its x axis. The other sets its rate of turn."""
     body.add_joint(type=mjtJoint.mjJNT_SLIDE, axis=(1, 0, 0), damping=0.01)
     body.add_joint(type=mjtJoint.mjJNT_SLIDE, axis=(0, 1, 0), damping=0.01)
     body.add_joint(name="heading", type=mjtJoint.mjJNT_HINGE, axis=(0, 0, 1), damping=0.005)
