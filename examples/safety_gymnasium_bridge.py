@@ -1,7 +1,7 @@
 """Safety-Gymnasium's tasks, each copy in a process of the Python that has that package. See docs/tasks.md.
 
     python -m rl_mpi.train --alg ppo-lag --env safety_gymnasium_bridge:Bridge \\
-        --env-kwargs '{"task": "SafetyPointGoal1-v0", "python": "sg/bin/python"}'
+        --env-kwargs '{"task": "SafetyRacecarGoal1-v0", "python": "sg/bin/python"}'
 
 Messages are lines of JSON, because the two sides have different versions of NumPy.
 """
