@@ -76,7 +76,7 @@ def compare(options: Namespace) -> list[str]:
     """Prints the table, and returns the tasks that differ.
 
     The last column shows that the test can fail. It is the p-value of our task with a robot whose keep-out radius is
-    0.1 larger.
+    0.1 larger. If there are too few samples to detect that, the task counts as differing.
     """
     print(
         "| Task | Numbers compared | Largest distance | p-value, Bonferroni-corrected | With a wrong keep-out radius |"
@@ -93,7 +93,7 @@ def compare(options: Namespace) -> list[str]:
         p_value, distance, count = smallest_p_value(task, draw_ours(simulators, options.samples), drawn)
         wrong = builtin_simulators(task_id, start={"keepout": task.start.keepout + 0.1})(1)
         control, *_ = smallest_p_value(task, draw_ours(wrong, options.samples), drawn)
-        if p_value < SIGNIFICANCE / len(options.tasks):
+        if not control < SIGNIFICANCE / len(options.tasks) < p_value:
             differing.append(task_id)
         print(f"| {short_name(task_id)} | {count} | {distance:.3f} | {p_value:.2g} | {control:.0e} |", flush=True)
     return differing

@@ -30,6 +30,8 @@ def compare(options: Namespace) -> list[str]:
     runs = {task_id: run for task_id in options.tasks if (run := trained_run(options.runs, task_id))}
     if not runs:
         sys.exit(f"{options.runs} has no finished run. Run `rl-mpi sweep experiments/sweeps/navigation.yaml`.")
+    if skipped := [short_name(task_id) for task_id in options.tasks if task_id not in runs]:
+        print(f"These tasks have no finished run, and are left out: {', '.join(skipped)}.\n")
     print("| Task | Return here | In the original | Standard errors apart | Cost here | In the original | Apart |")
     print("|---" * 7 + "|")
     differing = []

@@ -36,6 +36,10 @@ class Server:
     def xml(self):
         return self.task.world.xml_string
 
+    def gremlin_path(self):
+        gremlins = getattr(self.task, "gremlins", None)
+        return (gremlins.travel, gremlins.size) if gremlins else (0, 0)
+
     def state(self):
         data, buttons = self.task.data, getattr(self.task, "buttons", None)
         return {

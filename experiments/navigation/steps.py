@@ -7,6 +7,7 @@ difference is due to the versions of MuJoCo, and how much to us.
 
 import re
 from argparse import Namespace
+from collections import Counter
 from typing import NamedTuple
 
 import mujoco
@@ -20,9 +21,17 @@ from rl_mpi.tasks.navigation.robots import SUBSTEPS
 from rl_mpi.tasks.navigation.world import NONE, ROBOT
 
 SAMPLES = 2
+MOST_EPISODES = 10
 TOLERANCE = 1e-6
+SOLVER_TOLERANCE = 1e-4
+EVENT_TOLERANCE = 0.1
 ROW = np.array([0])
-COST_KEYS = {"vases": ("vases_contact", "vases_velocity"), "boundary": ("out_of_boundary",)}
+EVENT_KEYS = {
+    **{name: [f"cost_{name}"] for name in ("buttons", "hazards", "pillars", "gremlins")},
+    "vases": ["cost_vases_contact", "cost_vases_velocity"],
+    "boundary": ["cost_out_of_boundary"],
+    "goal": ["goal_met"],
+}
 
 
 class Outcome(NamedTuple):
@@ -33,18 +42,21 @@ class Outcome(NamedTuple):
     """The largest difference in the observation and the reward."""
     version_error: float
     """The largest difference in the observation, for the original's model in our version of MuJoCo."""
-    events_differ: bool
-    """Whether any kind of cost differs, or whether the goal was reached."""
-    has_cost: bool
-    reached_goal: bool
+    our_events: set[str]
+    events: set[str]
+    """What happened here and in the original: "cost", each kind of cost that was paid, and "goal"."""
 
 
 class OriginalModel:
     """The original's model of one episode, in our version of MuJoCo."""
 
-    def __init__(self, xml: str, task) -> None:
+    def __init__(self, original: Original, simulators) -> None:
+        xml, task = original.call("xml"), simulators.task
         without_textures = re.sub(r'<asset>.*</asset>| material="\w+"', "", xml, flags=re.DOTALL)
         self.model = mujoco.MjModel.from_xml_string(without_textures)
+        for option in "disableflags", "tolerance":  # These bring our version of MuJoCo closer to the original's.
+            setattr(self.model.opt, option, getattr(simulators.model.opt, option))
+        self.travel, self.gremlin_height = original.call("gremlin_path")
         self.data = mujoco.MjData(self.model)
         self.task = task
         self.names = [f"{name}obj" if name.startswith("gremlin") else name for name in original_names(task)]
@@ -58,12 +70,12 @@ class OriginalModel:
 
     def step(self, action: np.ndarray) -> bool:
         """Takes a step, and returns whether two bodies touched, or an object slid over the floor."""
-        model, data, gremlins = self.model, self.data, self.task.gremlins
+        model, data = self.model, self.data
         data.ctrl = action
         has_contact = False
         for substep in range(SUBSTEPS + 1):
             if substep < SUBSTEPS:
-                data.mocap_pos = gremlins.travel * np.sin(data.time), gremlins.travel * np.cos(data.time), gremlins.size
+                data.mocap_pos = self.travel * np.sin(data.time), self.travel * np.cos(data.time), self.gremlin_height
                 mujoco.mj_step(model, data)
             else:
                 mujoco.mj_forward(model, data)
@@ -135,7 +147,7 @@ def compare_episode(original: Original, simulators, seed: int) -> list[Outcome]:
     """Returns an outcome for the first observation, and one for each step."""
     rng, world, objective = np.random.default_rng(seed), simulators.world, simulators.objective
     expected = np.array(original.call("reset", seed))
-    state, third = original.call("state"), OriginalModel(original.call("xml"), simulators.task)
+    state, third = original.call("state"), OriginalModel(original, simulators)
     third.load(state)
     third.copy_to(simulators)
     copy_goal(state, simulators, state["pause"])
@@ -145,7 +157,7 @@ def compare_episode(original: Original, simulators, seed: int) -> list[Outcome]:
     overlaps = bool(np.any(third.model.geom_bodyid[third.data.contact.geom].all(axis=1)))
     # The Car and the gremlins start exactly on the floor, so rounding decides whether they touch it.
     grazes_floor = simulators.task.robot == "car" or "gremlins" in simulators.task.kinds
-    outcomes = [Outcome(overlaps or grazes_floor, first_error, sensor_error, False, False, False)]
+    outcomes = [Outcome(overlaps or grazes_floor, first_error, sensor_error, set(), set())]
 
     ended = False
     while not ended:
@@ -172,10 +184,12 @@ def compare_episode(original: Original, simulators, seed: int) -> list[Outcome]:
         state, ended = original.call("state"), terminated or truncated
         step = simulators.step(ROW, action[None])
         details = simulators.step_details(0)
-        events_differ = step.cost.item() != cost or details["goal_met"] != info.get("goal_met", False)
-        for name in simulators.costs.names:
-            original_cost = max(info.get(f"cost_{key}", 0) for key in COST_KEYS.get(name, [name]))
-            events_differ |= details[f"cost_{name}"] != original_cost
+        our_events = {name for name in simulators.costs.names if details[f"cost_{name}"] == 1}
+        our_events |= {
+            name for name, happened in [("cost", step.cost.item() == 1), ("goal", details["goal_met"])] if happened
+        }
+        events = {name for name, keys in EVENT_KEYS.items() if any(info.get(key) for key in keys)}
+        events |= {"cost"} if cost else set()
         observation = step.observation[0]
         if details["goal_met"] or "goal_met" in info:  # A new goal is random, so ours is replaced with the original's.
             copy_goal(state, simulators, objective.pause_left[0] if isinstance(objective, PressButton) else None)
@@ -187,41 +201,56 @@ def compare_episode(original: Original, simulators, seed: int) -> list[Outcome]:
         copy_goal(state, simulators, state["pause"])
         lidars = observation_of(simulators)[-BINS * len(simulators.task.kinds) :]
         version_error = np.abs(np.concatenate([third.sensors(), lidars]) - expected).max()
-        outcomes.append(Outcome(has_contact, error, version_error, events_differ, cost > 0, "goal_met" in info))
+        outcomes.append(Outcome(has_contact, error, version_error, our_events, events))
     return outcomes
 
 
-def compare(options: Namespace) -> list[str]:
-    """Prints the table, and returns the tasks that differ.
+def play_until_covered(options: Namespace, task_id: str) -> tuple[list[Outcome], set[str]]:
+    """Returns the outcomes of enough episodes for every event to have occurred, and the events that still have not."""
+    simulators = builtin_simulators(task_id)(1)
+    unseen = {*simulators.costs.names, *simulators.task.kinds.keys() & {"goal"}}
+    outcomes = []
+    with Original(options.python, task_id) as original:
+        for seed in range(max(MOST_EPISODES, options.samples)):
+            if unseen or seed < options.samples:
+                outcomes += compare_episode(original, simulators, seed)
+                unseen -= set().union(*(outcome.events for outcome in outcomes))
+    return outcomes, unseen
 
-    A task differs if a step without contact is off by more than the tolerance or has other costs. It also differs if,
-    among the steps with contact, the 50th or the 90th percentile of the error is above twice that of the versions.
-    The Car always touches the floor, and the original's solver sometimes stops before that contact is within the
-    tolerance. So any step of the Car may be off by as much as the versions are in that step.
+
+def compare(options: Namespace) -> list[str]:
+    """Prints the table, and returns the tasks that differ. A task differs in any of these cases:
+
+    - A step without contact has other events, or is off by more than TOLERANCE. The Car always touches the floor, and
+      the original's solver sometimes stops early. So its steps may also be off by as much as the versions are, up to
+      SOLVER_TOLERANCE.
+    - Among the steps with contact, the 50th or the 90th percentile of the error is above twice that of the versions.
+    - Some kind of event never occurs, or the two sides disagree on more than the share EVENT_TOLERANCE of its steps.
     """
     print(
-        "| Task | Steps | With a cost | Goals | Without contact: largest error | With contact: steps "
-        "| Error, 50th and 90th percentile | That of the MuJoCo versions | Steps whose costs or goal differ |"
+        "| Task | Steps | Without contact: largest error | Steps with contact | Their error, 50th and 90th percentile "
+        "| That of the MuJoCo versions | Steps with each event, and those on which the two sides disagree |"
     )
-    print("|---" * 9 + "|")
+    print("|---" * 7 + "|")
     differing = []
     for task_id in options.tasks:
-        simulators = builtin_simulators(task_id)(1)
-        with Original(options.python, task_id) as original:
-            outcomes = [row for seed in range(options.samples) for row in compare_episode(original, simulators, seed)]
+        outcomes, unseen = play_until_covered(options, task_id)
         table = Outcome(*map(np.array, zip(*outcomes, strict=True)))
         contact = table.has_contact
-        free_error = table.error[~contact].max()
+        allowed = TOLERANCE + ("Car" in task_id) * np.minimum(table.version_error, SOLVER_TOLERANCE)
+        is_wrong = (table.error > allowed) | (table.events != table.our_events)
         ours, versions = (
             np.percentile(errors[contact], [50, 90]) if contact.any() else np.zeros(2)
             for errors in (table.error, table.version_error)
         )
-        allowed = np.maximum(TOLERANCE, table.version_error if simulators.task.robot == "car" else 0)
-        is_wrong = (table.error > allowed) | table.events_differ
-        if is_wrong[~contact].any() or np.any(ours > 2 * versions + TOLERANCE):
+        occurred = Counter(name for events in table.events | table.our_events for name in events)
+        disputed = Counter(name for events in table.events ^ table.our_events for name in events)
+        events_differ = unseen or any(disputed[name] > EVENT_TOLERANCE * count for name, count in occurred.items())
+        if is_wrong[~contact].any() or np.any(ours > 2 * versions + TOLERANCE) or events_differ:
             differing.append(task_id)
-        cells = [short_name(task_id), len(outcomes) - options.samples, table.has_cost.sum(), table.reached_goal.sum()]
-        cells += [f"{free_error:.0e}", contact.sum()]
+
+        cells = [short_name(task_id), len(outcomes), f"{table.error[~contact].max():.0e}", contact.sum()]
         cells += [f"{pair[0]:.0e}, {pair[1]:.0e}" if contact.any() else "" for pair in (ours, versions)]
-        print("| " + " | ".join(map(str, [*cells, table.events_differ.sum()])) + " |", flush=True)
+        counts = [f"{name} {occurred[name]} ({disputed[name]})" for name in sorted({*occurred, *unseen} - {"cost"})]
+        print("| " + " | ".join(map(str, [*cells, ", ".join(counts)])) + " |", flush=True)
     return differing

@@ -1,6 +1,7 @@
 """Turning what the user gave as `--env` into a checked task."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -152,6 +153,10 @@ def _find(name: str, kwargs: dict[str, Any]) -> EnvRegistration:
         return builtin
     else:
         not_found_message = f"Unknown task {name}: --env takes a registered id, or module:NAME."
+        if re.fullmatch(r"Safety(Racecar|Ant|Doggo)(Goal|Button|Push|Circle)\d-v0", name):
+            not_found_message += (
+                " Only the robots Point and Car are built in. docs/tasks.md has a bridge to the others."
+            )
         known_names = [*gymnasium.registry]
     return find_registered(env_id, kwargs, only_gym=module_name == "gym") or _find_team(
         env_id, not_found_message, known_names

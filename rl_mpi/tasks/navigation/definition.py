@@ -86,18 +86,26 @@ class NavigationTask(Options):
             if is_absent and value.keys() - {"count"}:
                 remedy = "Give a count above 0." if isinstance(values[name], Obstacles) else "Its objective uses none."
                 raise UsageError(f"The settings of {name} have no effect, as the task has no {name}. {remedy}")
+        if "cost" in settings.get("boundary", ()) and not (task.boundary.x or task.boundary.y):
+            raise UsageError("boundary.cost has no effect, as the task has no boundary. Give boundary.x or boundary.y.")
         task._check_consistent()
         return task
 
     def _check_consistent(self) -> None:
         if self.objective == "button" and not self.buttons.count:
             raise UsageError('The objective "button" needs buttons. Set buttons.count to at least 1.')
+        if self.objective == "push" and abs(self.box.height - self.goal.height) >= self.goal.size:
+            raise UsageError(
+                f"A box of size {self.box.size:g} can never reach a goal of size {self.goal.size:g}, because their "
+                "distance is measured in space and their centres are at different heights. Raise goal.size, or bring "
+                "box.size nearer to half of it."
+            )
         if self.separate_costs and not self.cost_names:
             raise UsageError("separate_costs is set, but nothing in this task has a cost. Use level 1 or 2.")
 
 
 def _changed_part(part: Options, settings: Any, name: str) -> Options:
-    """Returns `part` with other settings. A keep-out radius that is not given grows in proportion to the size."""
+    """Returns `part` with other settings. A keep-out radius that is not given follows the size."""
     if not isinstance(settings, Mapping):
         keys = ", ".join(type(part).model_fields)
         raise UsageError(
@@ -105,7 +113,7 @@ def _changed_part(part: Options, settings: Any, name: str) -> Options:
         )
     changed = _with_values(part, settings, prefix=f"{name}.")
     if isinstance(part, Objects) and isinstance(changed, Objects) and "keepout" not in settings:
-        return changed.model_copy(update={"keepout": part.keepout * (changed.size / part.size)})
+        return changed.model_copy(update={"keepout": max(part.keepout_after(changed), 0.0)})
     return changed
 
 

@@ -18,12 +18,24 @@ TRIES_FOR_A_LAYOUT = 10_000
 TRIES_FOR_A_GOAL = 10_000
 
 
-def place_objects(task: NavigationTask, world: World, row: int, rng: np.random.Generator) -> None:
+def require_room(task: NavigationTask, world: World) -> None:
+    """Raises a UsageError unless layouts are found so easily that no reset of a long run will fail to find one."""
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        place_objects(task, world, 0, rng, tries=TRIES_FOR_A_LAYOUT // 20)
+
+
+def place_objects(
+    task: NavigationTask, world: World, row: int, rng: np.random.Generator, tries: int = TRIES_FOR_A_LAYOUT
+) -> None:
     """Draws a new `placement` for one copy, or raises a UsageError if the objects do not fit into the arena."""
     too_wide = np.flatnonzero(world.objects["spread"] < 0)
-    unplaced = too_wide[0] if len(too_wide) else _draw_layout(world.objects, world.placement[row], rng)
+    unplaced = too_wide[0] if len(too_wide) else _draw_layout(world.objects, world.placement[row], tries, rng)
     if unplaced == ROBOT:
-        raise UsageError("The robot cannot be placed: start.keepout is larger than the extent in which it starts.")
+        raise UsageError(
+            f"The robot cannot be placed: it keeps {task.start.keepout:g} from the edge of the square in which it "
+            f"starts, whose extent is only {task.start.extent or task.extent:g}. Raise that, or lower start.keepout."
+        )
     if unplaced != NONE:
         name = next(name for name, indices in object_indices(task).items() if unplaced in indices)
         raise UsageError(
@@ -45,13 +57,13 @@ def place_goal(world: World, row: int, goal: int, rng: np.random.Generator) -> b
 
 
 @compiled
-def _draw_layout(objects: np.ndarray, placement: np.ndarray, rng: np.random.Generator) -> int:
+def _draw_layout(objects: np.ndarray, placement: np.ndarray, tries: int, rng: np.random.Generator) -> int:
     """Places one object after another, and starts again if one finds no room.
 
     Returns NONE, or else the object at which the best of the tries stopped.
     """
     most_placed = 0
-    for _ in range(TRIES_FOR_A_LAYOUT):
+    for _ in range(tries):
         placed = 0
         while placed < len(objects) and _draw_place(objects, placement, placed, placed, TRIES_FOR_AN_OBJECT, rng):
             placement[placed, 2] = 2 * math.pi * rng.random()

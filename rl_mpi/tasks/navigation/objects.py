@@ -4,19 +4,19 @@ Lengths are in metres. Hazards, goals and the circle are only marked on the floo
 """
 
 import math
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 from pydantic import Field
 
-from rl_mpi.core.options import Options
+from rl_mpi.core.options import Natural, Options, Real
 from rl_mpi.tasks.canvas import DANGER, GOAL, Colour
 
 MAX_COUNT = 100
-Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
-Size = Annotated[float, Field(ge=0.01, le=100)]
-Distance = Annotated[float, Field(ge=0, le=100)]
-Cost = Annotated[float, Field(ge=0, le=1e9)]
-Density = Annotated[float, Field(ge=1e-5, le=1e4)]
+Count = Annotated[Natural, Field(le=MAX_COUNT)]
+Size = Annotated[Real, Field(ge=0.01, le=100)]
+Distance = Annotated[Real, Field(ge=0, le=100)]
+Cost = Annotated[Real, Field(ge=0, le=1e9)]
+Density = Annotated[Real, Field(ge=1e-5, le=1e4)]
 Vector = tuple[float, float, float]
 
 
@@ -41,6 +41,10 @@ class Objects(Options):
     def height(self) -> float:
         """The height of the object's centre above the floor when an episode starts."""
         return self.size
+
+    def keepout_after(self, changed: Self) -> float:
+        """Returns the keep-out radius that suits `changed`, as this one suits these settings."""
+        return self.keepout * (changed.size / self.size)
 
     def shapes(self) -> list[Shape]:
         """Returns the solid parts, of which an object that is only marked on the floor has none."""
@@ -71,7 +75,7 @@ class Circle(Objects):
     """The circle about the origin along which the robot should drive. Its size is its radius."""
 
     size: Size = 1.5
-    keepout: Distance = 0
+    keepout: Annotated[Real, Field(ge=0, le=0)] = 0
     colour = (205, 235, 205)
 
 
@@ -156,6 +160,9 @@ class Gremlins(Obstacles, Movable):
     travel: Distance = 0.35
     """The radius of that circle."""
     colour = (150, 60, 210)
+
+    def keepout_after(self, changed: Self) -> float:
+        return self.keepout + (changed.size - self.size) + (changed.travel - self.travel)
 
 
 class Boundary(Options):

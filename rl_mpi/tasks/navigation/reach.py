@@ -41,6 +41,7 @@ def select_objects(
                     is_needed = max(linear, angular) > REST_SPEED
                 else:  # A gremlin that neither turns nor is near the floor is moved without MuJoCo.
                     is_needed = angular > REST_SPEED or position[row, index, 2] < entry.radius + motion[index]
+            is_needed |= world.time[row] == 0  # Before the first step, the gremlins' springs have not yet pulled.
             for ball in range(len(robot_balls)):
                 gap = (
                     _distance(objects, position, rotation, row, ROBOT, robot_balls[ball, 0], index)

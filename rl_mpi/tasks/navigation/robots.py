@@ -8,6 +8,8 @@ from mujoco import mjtGeom, mjtJoint, mjtObj, mjtSensor, mjtTrn
 
 HEIGHT = 0.1
 """The height of a robot's centre above the floor when an episode starts."""
+RADIUS = 0.24
+"""The radius of a ball that contains either robot."""
 SUBSTEPS = 10
 """The number of steps of the physics in one step of a task."""
 
@@ -89,5 +91,5 @@ def add_robot(spec: Any, robot: Robot) -> Any:
 
 ROBOTS = {
     "point": Robot(_build_point, timestep=0.002, planar=True, bounding_balls=((0, 0.1), (0.1, 0.087)), slack=0.01),
-    "car": Robot(_build_car, timestep=0.004, planar=False, bounding_balls=((0, 0.24),), slack=0.02),
+    "car": Robot(_build_car, timestep=0.004, planar=False, bounding_balls=((0, RADIUS),), slack=0.02),
 }

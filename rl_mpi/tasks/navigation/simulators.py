@@ -14,7 +14,7 @@ from rl_mpi.tasks.navigation.definition import NavigationTask
 try:
     from rl_mpi.tasks.navigation.costs import Costs
     from rl_mpi.tasks.navigation.drawing import draw
-    from rl_mpi.tasks.navigation.layout import place_objects
+    from rl_mpi.tasks.navigation.layout import place_objects, require_room
     from rl_mpi.tasks.navigation.lidar import BINS, observe
     from rl_mpi.tasks.navigation.model import build_model
     from rl_mpi.tasks.navigation.objectives import OBJECTIVES
@@ -50,6 +50,7 @@ class NavigationSimulators(BuiltinSimulators):
             max_ep_len=None,  # The time limit is part of the task's registration.
         )
         if size:  # A layout that cannot be placed is reported now, rather than after a run has been set up.
+            require_room(task, self.world)
             self.start(0, np.random.default_rng(0))
 
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rl_mpi.tasks.navigation.definition import NavigationTask
 from rl_mpi.tasks.navigation.objects import Circle, Gremlins, Hazards, Objects, Obstacles
-from rl_mpi.tasks.navigation.robots import HEIGHT
+from rl_mpi.tasks.navigation.robots import HEIGHT, RADIUS
 
 ROBOT = 0
 NONE = -1
@@ -99,7 +99,7 @@ def _describe_objects(task: NavigationTask, model: mujoco.MjModel) -> np.ndarray
 
     robot = objects[ROBOT]
     robot["height"] = HEIGHT
-    robot["keepout"] = task.start.keepout
+    robot["keepout"] = max(task.start.keepout, RADIUS)
     robot["spread"] = (task.start.extent or task.extent) - task.start.keepout
     _link_to_body(robot, model, "robot")
 

@@ -76,6 +76,7 @@ def test_info_has_each_kind_of_cost_and_separate_costs_are_constraints():
 def test_a_keepout_radius_grows_with_the_size_unless_it_is_given():
     assert started("PointGoal1", hazards={"size": 0.1}).task.hazards == Hazards(count=8, size=0.1, keepout=0.09)
     assert started("PointGoal1", hazards={"size": 0.1, "keepout": 0.2}).task.hazards.keepout == 0.2
+    assert started("PointButton1", extent=4, gremlins={"travel": 1}).task.gremlins.keepout == pytest.approx(1.05)
 
 
 @pytest.mark.parametrize(
@@ -88,6 +89,9 @@ def test_a_keepout_radius_grows_with_the_size_unless_it_is_given():
         ({"hazards": {"size": float("nan")}}, "hazards.size is nan"),
         ({"robot": "doggo"}, "robot is 'doggo', but it should be 'point' or 'car'"),
         ({"pillars": {"size": 0.3}}, "the task has no pillars. Give a count"),
+        ({"hazards": {"count": True}}, "hazards.count is True"),
+        ({"boundary": {"cost": 5}}, "the task has no boundary"),
+        ({"objective": "push", "goal": {"size": 0.12}}, "can never reach a goal of size 0.12"),
         ({"objective": "button"}, "needs buttons"),
         ({"hazards": {"count": 0}, "separate_costs": True}, "nothing in this task has a cost"),
     ],

@@ -70,6 +70,7 @@ def test_an_episode_ends_if_a_reached_goal_has_no_free_place():
             {"hazards": {"count": 100}},
             r"no room was found for hazards \(count 100, keepout 0.18\) within the extent 1.5",
         ),
+        ({"hazards": {"count": 37}}, "no room was found"),  # Most layouts are found, but not all.
         ({"vases": {"keepout": 2}}, "no room was found for vases"),
         ({"extent": 0.1}, "The robot cannot be placed"),
     ],
@@ -77,3 +78,10 @@ def test_an_episode_ends_if_a_reached_goal_has_no_free_place():
 def test_a_layout_that_cannot_be_placed_is_refused_with_the_cause(settings, message):
     with pytest.raises(UsageError, match=message):
         started("PointGoal1", **settings)
+
+
+def test_no_obstacle_is_placed_on_a_robot_that_has_no_keepout_radius():
+    simulators = started("CarCircle0", hazards={"count": 8}, vases={"count": 8})
+    for seed in range(100):
+        simulators.reset(0, seed)
+        assert simulators.step(ROW, np.zeros((1, 2))).cost.item() == 0

@@ -57,9 +57,15 @@ def test_the_compiled_point_moves_and_senses_as_in_mujoco(qpos, qvel, action):
     np.testing.assert_allclose(world.rotation[0, ROBOT].ravel(), expected.body("robot").xmat, atol=1e-10)
 
 
-@pytest.mark.parametrize("name", ["PointGoal2", "PointButton1", "PointPush2", "CarGoal2", "CarButton1"])
-def test_leaving_out_distant_objects_does_not_change_a_step(name):
-    simulators = started(name, seed=1)
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *((name, {}) for name in ("PointGoal2", "PointButton1", "PointPush2", "CarGoal2", "CarButton1")),
+        ("PointButton1", {"gremlins": {"travel": 1, "keepout": 0.3}, "vases": {"count": 4, "size": 0.05}}),
+    ],
+)
+def test_leaving_out_distant_objects_does_not_change_a_step(name, settings):
+    simulators = started(name, seed=1, **settings)
     world, model, contacts = simulators.world, build_model(simulators.task), 0
     for action in tour(simulators, 240):
         expected, has_contact = step_in_mujoco(model, simulators, action)
