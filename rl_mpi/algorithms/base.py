@@ -5,14 +5,16 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rl_mpi.algorithms.budget import with_budget
+from rl_mpi.algorithms.compiled_update import CompiledUpdate, choose_update
 from rl_mpi.algorithms.config import AlgorithmConfig
+from rl_mpi.algorithms.overrides import remember_methods
 from rl_mpi.algorithms.subclass_checks import warn_of_unsaved_networks, warn_of_unused_hooks
 from rl_mpi.algorithms.validation import require_enough_memory, validate
 from rl_mpi.constraints.constraint import Constraint
@@ -59,6 +61,15 @@ class PolicyGradientAlgorithm(ABC):
     """Experience that is too large for `state_dict`, and that is saved beside it in chunks."""
     is_learner = True
     """Whether this rank runs updates."""
+    compiled_update: ClassVar[type[CompiledUpdate] | None] = None
+    """The class that computes a built-in algorithm's update without autograd."""
+    _compiled: Any = None
+    """In an epoch in which that class can be used, its instance."""
+    _update_description = ""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        remember_methods(cls)
 
     def __init__(self, config: AlgorithmConfig, task: Task, group: Group) -> None:
         self.config = config = validate(config, task, group.size)
@@ -244,6 +255,7 @@ class PolicyGradientAlgorithm(ABC):
 
     def train_epoch(self) -> Metrics:
         """Trains one epoch, and returns its row of the log."""
+        self._choose_update()
         rng = generator(self.config.seed, Purpose.TORCH, self.group.rank, self.epoch)
         with torch.random.fork_rng(devices=[]):  # So that a user's own code may draw from it, and still resume.
             torch.default_generator.manual_seed(int(rng.integers(2**63)))
@@ -257,6 +269,12 @@ class PolicyGradientAlgorithm(ABC):
             self.check_replicas()
         multiplier = {"LagrangeMultiplier": self.multiplier.value} if self.multiplier else {}
         return {"Epoch": self.epoch, **self.history.metrics(), **multiplier, **self._metrics.take_means(self.group)}
+
+    def _choose_update(self) -> None:
+        self._compiled, description = choose_update(self)
+        if description != self._update_description:
+            log.info("%s", description)
+        self._update_description = description
 
     def is_due(self, frequency: int) -> bool:
         """Whether the number of completed epochs is a multiple of `frequency`. A frequency of 0 is never due."""

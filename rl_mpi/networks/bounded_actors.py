@@ -8,6 +8,7 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
+from rl_mpi.compiled.actions import LOG_STD_RANGE
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.mpi_tools import Group
 from rl_mpi.networks.actors import Actor
@@ -41,7 +42,7 @@ class SquashedGaussianActor(BoundedActor):
     def forward(self, normalised: Tensor) -> Gaussian:
         """Returns the Gaussian before the tanh, for normalised observations of shape [row, feature]."""
         mean, log_std = self.body(normalised).chunk(2, dim=-1)
-        return Gaussian(mean, log_std.clamp(-20, 2))
+        return Gaussian(mean, log_std.clamp(*LOG_STD_RANGE))
 
     def squash(self, output: Tensor) -> Tensor:
         return output.tanh()
@@ -65,7 +66,7 @@ class ActionHead:
     def __init__(self, choices: tuple[int, ...], *, noise_std: float, temperature: float) -> None:
         self.discrete = bool(choices)
         self._choices = choices
-        self._noise_std, self._temperature = noise_std, temperature
+        self.noise_std, self.temperature = noise_std, temperature
 
     def greedy(self, output: Tensor) -> Tensor:
         """Returns the action without exploration."""
@@ -75,12 +76,12 @@ class ActionHead:
         """Returns the action with exploration: a sample from the softmax, or the greedy action plus noise, clipped."""
         if self.discrete:
             return one_hot_argmax(output + gumbel(noise), self._choices)
-        return output.tanh().add(noise, alpha=self._noise_std).clamp(-1, 1)
+        return output.tanh().add(noise, alpha=self.noise_std).clamp(-1, 1)
 
     def differentiable(self, output: Tensor, noise: Tensor) -> Tensor:
         """Returns an action that gradients flow through. A discrete one is a straight-through Gumbel-softmax sample."""
         if self.discrete:
-            return gumbel_softmax(output, noise, self._choices, temperature=self._temperature)
+            return gumbel_softmax(output, noise, self._choices, temperature=self.temperature)
         return output.tanh()
 
 

@@ -36,7 +36,7 @@ class NetworkConfig(Options):
     standardize_obs: bool = True
     """Standardise observations by their running mean and standard deviation."""
     compiled: bool = True
-    """Run tanh and relu networks through compiled kernels. Plain torch is slower, and differs only by rounding."""
+    """Run tanh and relu networks through compiled kernels. Without it, the networks and the update are plain torch."""
 
     @model_validator(mode="after")
     def _refuse_huge_networks(self) -> Self:

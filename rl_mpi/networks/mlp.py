@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rl_mpi.compiled import kernels
-from rl_mpi.compiled.fused_mlp import FusedMLP, NumpyMLP
+from rl_mpi.compiled.fused_mlp import FusedMLP
+from rl_mpi.compiled.mlp import NumpyMLP
 from rl_mpi.networks.network import Network
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -49,7 +50,7 @@ class MLP(Network):
         initialisation: How the initial weights are drawn. The biases start at zero.
         output_gain: A factor on the initial weights of the last layer.
         members: The number of independent networks, or None for a single network without a member axis.
-        compiled: Whether to use the faster `compiled.fused_mlp` for float32 on the CPU, if it has the activation.
+        compiled: Whether to use the faster `compiled.mlp` for float32 on the CPU, if it has the activation.
     """
 
     def __init__(
@@ -91,9 +92,14 @@ class MLP(Network):
         return FusedMLP.apply(self._plain, self._fused, x, *parameters)
 
     def on_arrays(self) -> Callable[[np.ndarray], np.ndarray]:
-        if self._fused is None:
-            return super().on_arrays()
-        self._fused.view_parameters(list(self.parameters()))
+        return self.as_numpy() or super().on_arrays()
+
+    def as_numpy(self) -> NumpyMLP | None:
+        """Returns the compiled network, which shares these weights, or None if the kernels cannot compute this one."""
+        parameters: Any = list(self._parameters.values())
+        if self._fused is None or not (parameters[0].is_cpu and parameters[0].dtype == torch.float32):
+            return None
+        self._fused.view_parameters(parameters)
         return self._fused
 
     def _plain(self, x: Tensor) -> Tensor:

@@ -23,6 +23,12 @@ from rl_mpi.optim.config import OptimiserConfig
 _REMEDY = "Try a lower learning rate, or rewards and costs of a smaller scale."
 
 
+def require_finite_loss(loss: float, count: float) -> None:
+    """A mean over no samples is NaN, so it is let through if `count` is 0."""
+    if count and not math.isfinite(loss):
+        raise FloatingPointError(f"A loss is {loss}. {_REMEDY} If it is your own, look for a division by 0.")
+
+
 class Optimiser(SavedAttributes, ABC):
     """Keeps `parameters` equal on all ranks of `group`, by averaging their gradient before each step."""
 
@@ -45,8 +51,7 @@ class Optimiser(SavedAttributes, ABC):
         """Collective. Takes one step on `loss`, which is a mean over this rank's `count` samples."""
         if loss.numel() != 1:
             raise UsageError(f"A loss has the shape {tuple(loss.shape)}; it must be one number, such as the mean.")
-        if count and not math.isfinite(loss.item()):
-            raise FloatingPointError(f"A loss is {loss.item()}. {_REMEDY} If it is your own, look for a division by 0.")
+        require_finite_loss(loss.item(), count)
         self.flat.fill_gradient(loss, count)
         self.step(count=count, lr=lr)
 

@@ -13,7 +13,7 @@ from rl_mpi.algorithms.stochastic import StochasticConfig
 
 FORMAT_VERSION = 2
 
-_BEFORE_THE_OPTION = {"return_scaling": "rollout", "replay_sampling": "per_rank"}
+_BEFORE_THE_OPTION = {"return_scaling": "rollout", "replay_sampling": "per_rank", "compiled_update": False}
 """For each option whose default differs from what earlier releases did, the value that gives their behaviour."""
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rl_mpi.algorithms.actor_learner.base import ActorLearnerAlgorithm
+from rl_mpi.algorithms.actor_learner.compiled import CompiledAPPO
 from rl_mpi.algorithms.actor_learner.config import ActorLearnerConfig, Batches
 from rl_mpi.core.options import NOT_SET, AutomaticCount, Count, Fraction, NonNegative, Positive, PositiveFraction
 from rl_mpi.core.state import SavedAttributes
@@ -85,6 +86,7 @@ class APPO(ActorLearnerAlgorithm):
     """
 
     config: APPOConfig
+    compiled_update = CompiledAPPO
 
     def update(self, rollout: Rollout) -> Metrics:
         observation, action = rollout.observation.flatten(0, 1), rollout.action.flatten(0, 1)
@@ -101,8 +103,7 @@ class APPO(ActorLearnerAlgorithm):
             batch.advantage = self.policy_advantage(batch)
 
         metrics = self.gradient_step(policy, self.policy_loss(policy, batch), values - batch.critic_targets)
-        if self._target_moves(self.optimiser.steps) > self._target_moves(self.optimiser.steps - 1):
-            self._move_target(observation)
+        self._move_target_if_due(observation)
         return metrics
 
     def policy_loss(self, policy: Distribution, batch: Batch) -> Tensor:
@@ -150,7 +151,9 @@ class APPO(ActorLearnerAlgorithm):
         return math.floor(updates / max(period, 1) + 1e-9)
 
     @torch.no_grad()
-    def _move_target(self, observation: Tensor) -> None:
+    def _move_target_if_due(self, observation: Tensor) -> None:
+        if self._target_moves(self.optimiser.steps) == self._target_moves(self.optimiser.steps - 1):
+            return
         if self.config.kl_coef:
             kl = self.target.network(observation).kl(self.actor(observation))
             self.kl_penalty.adapt(float(self.learners.mean(kl.mean().item(), len(kl))))

@@ -116,7 +116,7 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
             with self.among_learners():
                 with torch.no_grad():
                     rollout = self.normalised(self.transform_rollout(self.layout.unpack(unrolls)))
-                self.run_update(self.update, rollout, rows=steps)
+                self.run_update((self._compiled or self).update, rollout, rows=steps)
             self.channels.poll()
 
     def _learn_batches(self, actor_endpoint: ActorEndpoint, waiting: Stopwatch) -> None:

@@ -55,16 +55,19 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
 
     def update_critics(self, sample: Sample, td_errors: Tensor) -> Metrics:
         """Collective. Takes one step on the critics' loss. The reward's errors are also the new replay priorities."""
-        config = self.config
         loss = weighted_mean(self.critic_loss(td_errors), sample)
-        if "critic" not in config.freeze:
-            decay = config.lr_decay if config.vf_lr_decay is None else config.vf_lr_decay
-            lr = config.vf_lr * (1 - decay * self.progress)
-            self.critic_optimiser.minimise(loss, count=sample.num_rows, lr=lr)
+        if "critic" not in self.config.freeze:
+            self.critic_optimiser.minimise(loss, count=sample.num_rows, lr=self._critic_lr)
         if isinstance(self.replay, PrioritisedReplay):
             reward_errors = td_errors.detach().numpy()[:, REWARD]
             self.replay.reprioritise(sample.items, np.abs(reward_errors).mean(axis=(0, 1)))
         return {"Loss/Value": loss.item()}
+
+    @property
+    def _critic_lr(self) -> float:
+        config = self.config
+        decay = config.lr_decay if config.vf_lr_decay is None else config.vf_lr_decay
+        return config.vf_lr * (1 - decay * self.progress)
 
     @property
     def actor_is_due(self) -> bool:
@@ -110,6 +113,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
 
     def learn(self) -> None:
         config, collector = self.config, self.collector
+        updater = self._compiled or self
         self._begin_epoch()
         transitions = []
         for noise in collector.noise(config.steps_per_epoch // config.num_envs):
@@ -126,8 +130,8 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
                 transitions = []
             for earlier_updates in range(updates_after(steps_before, config), updates_after(steps_after, config)):
                 self.update_number = earlier_updates + 1
-                sample = self.sample_replay()
-                self.run_update(self.update, sample, rows=sample.num_rows)
+                sample = updater.sample_replay()
+                self.run_update(updater.update, sample, rows=sample.num_rows)
 
         self._update_statistics(transitions)
         self.record_episodes()  # This measures the episode cost, and moves the multiplier.
@@ -151,8 +155,13 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
             observation=normalise(sample.observation), next_observation=normalise(sample.next_observation)
         )
 
-    @torch.inference_mode()
     def _choose_actions(self, noise: Tensor, *, at_random: bool) -> np.ndarray:
+        if self._compiled and not at_random:
+            return self._compiled.choose_actions(self.collector.envs.observation, self.exploration_noise(noise))
+        return self._choose_actions_in_torch(noise, at_random=at_random)
+
+    @torch.inference_mode()
+    def _choose_actions_in_torch(self, noise: Tensor, *, at_random: bool) -> np.ndarray:
         if at_random:
             return self.actor.squash(uniform(noise).atanh()).numpy()
         collector = self.collector

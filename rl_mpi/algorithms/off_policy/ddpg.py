@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from rl_mpi.algorithms.off_policy.compiled import CompiledDDPG
 from rl_mpi.algorithms.off_policy.deterministic import DeterministicAlgorithm, DeterministicConfig
 from rl_mpi.core.options import Fraction
 from rl_mpi.experience.replay import Sample
@@ -28,6 +29,7 @@ class DDPG(DeterministicAlgorithm):
     """
 
     config: DDPGConfig
+    compiled_update = CompiledDDPG
 
     def update(self, sample: Sample) -> Metrics:
         metrics = self.update_critics(sample, self.td_errors(sample, self.next_value(sample)))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_mpi.algorithms.off_policy.base import OffPolicyAlgorithm, weighted_mean
+from rl_mpi.algorithms.off_policy.compiled import CompiledSAC
 from rl_mpi.algorithms.off_policy.config import OffPolicyConfig
 from rl_mpi.core.options import NonNegative, Positive, Real
 from rl_mpi.envs.task import TaskSpec
@@ -60,6 +61,7 @@ class SAC(OffPolicyAlgorithm):
 
     config: SACConfig
     actor: SquashedGaussianActor
+    compiled_update = CompiledSAC
     twins = 2
 
     def update(self, sample: Sample) -> Metrics:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from rl_mpi.algorithms.off_policy.compiled import CompiledTD3
 from rl_mpi.algorithms.off_policy.deterministic import DeterministicAlgorithm, DeterministicConfig
 from rl_mpi.core.options import Count, NonNegative, Positive
 from rl_mpi.envs.task import TaskSpec
@@ -38,6 +39,7 @@ class TD3(DeterministicAlgorithm):
     """
 
     config: TD3Config
+    compiled_update = CompiledTD3
     twins = 2
 
     def update(self, sample: Sample) -> Metrics:

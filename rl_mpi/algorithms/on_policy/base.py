@@ -4,12 +4,14 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import IntEnum
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rl_mpi.algorithms.compiled_update import CompiledUpdate
+from rl_mpi.algorithms.on_policy.compiled import CompiledCritics
 from rl_mpi.algorithms.stochastic import StochasticAlgorithm, StochasticConfig
 from rl_mpi.constraints.constraint import Constraint
 from rl_mpi.core.options import Count
@@ -61,6 +63,7 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
     """An algorithm that learns from one fresh rollout an epoch. A subclass writes `update`."""
 
     config: OnPolicyConfig
+    compiled_update: ClassVar[type[CompiledUpdate] | None] = CompiledCritics
 
     def build(self) -> None:
         super().build()
@@ -108,13 +111,17 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
         config = self.config
         self.recompute_vtrace(batch)
         observation, targets = batch.observation.flatten(0, 1), batch.critic_targets.flatten(0, 1)
+        take_step = self._compiled.critic_step if self._compiled else self._critic_step
         losses = []
         for rows_of_pass in self.shuffled_passes(config.train_v_iterations, config.num_mini_batches, Shuffle.CRITICS):
             for rows in rows_of_pass:
-                loss = self.value_loss(observation.index_select(0, rows), targets.index_select(0, rows))
-                self.critic_optimiser.minimise(loss, count=len(rows), lr=config.vf_lr * self.lr_scale)
-                losses.append(loss.item())
+                losses.append(take_step(observation, targets, rows, config.vf_lr * self.lr_scale))
         return {"Loss/Value": np.mean(losses)}
+
+    def _critic_step(self, observation: Tensor, targets: Tensor, rows: Tensor, lr: float) -> float:
+        loss = self.value_loss(observation.index_select(0, rows), targets.index_select(0, rows))
+        self.critic_optimiser.minimise(loss, count=len(rows), lr=lr)
+        return loss.item()
 
     def value_loss(self, observation: Tensor, targets: Tensor) -> Tensor:
         """The critics' mean loss on rows of normalised observations."""

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from rl_mpi.algorithms.on_policy.compiled import CompiledIWPG
 from rl_mpi.algorithms.on_policy.sgd import SGDAlgorithm, SGDConfig, sgd_update
 from rl_mpi.core.options import Count, NonNegative, Positive
 from rl_mpi.experience.batch import Batch
@@ -43,6 +44,7 @@ class IWPG(SGDAlgorithm):
     """
 
     config: IWPGConfig
+    compiled_update = CompiledIWPG
 
     def update(self, batch: Batch) -> Metrics:
         batch.advantage = self.policy_advantage(batch)

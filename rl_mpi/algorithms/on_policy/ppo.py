@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from rl_mpi.algorithms.on_policy.compiled import CompiledPPO
 from rl_mpi.algorithms.on_policy.sgd import SGDAlgorithm, SGDConfig, sgd_update
 from rl_mpi.constraints.lagrangian import lagrangian_advantage
 from rl_mpi.core.options import Positive
@@ -32,6 +33,7 @@ class PPO(SGDAlgorithm):
     """
 
     config: PPOConfig
+    compiled_update = CompiledPPO
 
     def update(self, batch: Batch) -> Metrics:
         """`batch` holds the epoch's steps with their GAE advantages. λ has already moved on the epoch's episodes."""

@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from rl_mpi.algorithms.on_policy.base import OnPolicyAlgorithm, OnPolicyConfig, Shuffle, require_steps_for
+from rl_mpi.algorithms.on_policy.compiled import CompiledIWPG
 from rl_mpi.core.options import Count, NonNegative, Positive
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.batch import Batch
@@ -72,13 +73,20 @@ def sgd_update(
 
     If the loss is `regularised`, the entropy bonus and the penalty on leaving the action bounds are added to it.
     """
-    config = algorithm.config
+    config, compiled = algorithm.config, algorithm._compiled
+    is_compiled = (
+        isinstance(compiled, CompiledIWPG) and regularised and policy_loss == getattr(algorithm, "policy_loss", None)
+    )
+    lr = config.pi_lr * algorithm.lr_scale
     losses, passes = [], 0
     for rows_of_pass in algorithm.shuffled_passes(config.train_pi_iterations, config.pi_mini_batches, stage):
         steps = batch.flatten()
         for rows in rows_of_pass:
-            minibatch = steps[rows] if config.pi_mini_batches > 1 else steps
-            losses.append(_gradient_step(algorithm, minibatch, policy_loss, regularised))
+            if is_compiled:
+                losses.append(compiled.policy_step(steps, rows, lr))
+            else:
+                minibatch = steps[rows] if config.pi_mini_batches > 1 else steps
+                losses.append(_gradient_step(algorithm, minibatch, policy_loss, regularised, lr))
         passes += 1
 
         if algorithm.recompute_vtrace(batch):
@@ -90,7 +98,9 @@ def sgd_update(
     return {"KL": kl, "Passes": passes, "Loss/Pi": np.mean(losses)}
 
 
-def _gradient_step(algorithm: SGDAlgorithm, minibatch: Batch, policy_loss: PolicyLoss, regularised: bool) -> float:
+def _gradient_step(
+    algorithm: SGDAlgorithm, minibatch: Batch, policy_loss: PolicyLoss, regularised: bool, lr: float
+) -> float:
     """Returns the policy's loss."""
     config = algorithm.config
     policy = algorithm.actor(minibatch.observation)
@@ -101,5 +111,5 @@ def _gradient_step(algorithm: SGDAlgorithm, minibatch: Batch, policy_loss: Polic
     if config.shared_weights:
         # The shared layers learn values only here, where the KL stop sees what that does to the policy.
         objective = loss + config.vf_coef * algorithm.value_loss(minibatch.observation, minibatch.critic_targets)
-    algorithm.actor_optimiser.minimise(objective, count=len(minibatch), lr=config.pi_lr * algorithm.lr_scale)
+    algorithm.actor_optimiser.minimise(objective, count=len(minibatch), lr=lr)
     return loss.item()

@@ -19,6 +19,7 @@ from pydantic import Field
 from torch import Tensor
 
 from rl_mpi.algorithms.on_policy.base import OnPolicyAlgorithm, OnPolicyConfig
+from rl_mpi.algorithms.on_policy.compiled import CompiledTrustRegion
 from rl_mpi.core.options import Count, Positive, ProperFraction
 from rl_mpi.experience.batch import Batch
 from rl_mpi.experience.rollout import COSTS, REWARD
@@ -57,6 +58,7 @@ class TrustRegionAlgorithm(OnPolicyAlgorithm):
     """An on-policy algorithm that moves its actor's weights directly, once an epoch."""
 
     config: TrustRegionConfig
+    compiled_update = CompiledTrustRegion
 
     def build(self) -> None:
         super().build()
@@ -163,32 +165,48 @@ def line_search(
 
 
 def fisher_vector_product(algorithm: TrustRegionAlgorithm, steps: Batch) -> Callable[[np.ndarray], np.ndarray]:
-    """The collective function v -> (H + damping) v, where H is the Hessian of the mean KL divergence at the old policy.
+    """The collective function v -> (H + damping) v, where H is the Hessian of the mean KL divergence at the old policy."""
+    config = algorithm.config
+    # The environments are offset from each other, or episodes of a fixed length would always show the same times.
+    envs = np.array(algorithm.collector.indices)
+    offset_times = (np.arange(len(steps) // len(envs))[:, None] + envs).ravel()
+    observation = steps.observation[torch.from_numpy(np.flatnonzero(offset_times % config.fisher_stride == 0))]
+    compiled = algorithm._compiled
+    fill_gradient = compiled.fisher_filler(observation) if compiled else _fisher_filler(algorithm, observation)
+
+    def product(v: np.ndarray) -> np.ndarray:
+        fill_gradient(v)
+        return _averaged_gradient(algorithm, len(observation)) + config.cg_damping * v
+
+    return product
+
+
+def _fisher_filler(algorithm: TrustRegionAlgorithm, observation: Tensor) -> Callable[[np.ndarray], None]:
+    """Returns a function of v that sets the actor's flat gradient to H v, for the Fisher matrix H of these rows.
 
     The policy's "whitened" parameters are its means or log-probabilities, scaled so that a small change d in them has a
     KL divergence of |d|² / 2. If J is their Jacobian by the weights, H is then the mean of JᵀJ. Autograd gives Jᵀu for
     any u. That is linear in u, so its own derivative by u gives J v.
     """
-    config, parameters = algorithm.config, algorithm.actor_weights.parameters
-    # The environments are offset from each other, or episodes of a fixed length would always show the same times.
-    envs = torch.tensor(algorithm.collector.indices)
-    offset_times = (torch.arange(len(steps) // len(envs))[:, None] + envs).flatten()
-    rows = (offset_times % config.fisher_stride == 0).nonzero()[:, 0]
-
-    whitened = algorithm.actor(steps.observation[rows]).whitened().flatten()
+    weights, rows = algorithm.actor_weights, len(observation)
+    whitened = algorithm.actor(observation).whitened().flatten()
     u = torch.zeros_like(whitened, requires_grad=True)
     j_transposed_u = torch.cat(
-        [part.flatten() for part in torch.autograd.grad(whitened, parameters, u, create_graph=True)]
+        [part.flatten() for part in torch.autograd.grad(whitened, weights.parameters, u, create_graph=True)]
     )
 
-    def product(v: np.ndarray) -> np.ndarray:
-        (j_v,) = torch.autograd.grad(j_transposed_u, u, torch.from_numpy(v).float(), retain_graph=True)
-        return _mean_gradient(algorithm, whitened @ (j_v / len(rows)), len(rows)) + config.cg_damping * v
+    def fill(v: np.ndarray) -> None:
+        (j_v,) = torch.autograd.grad(j_transposed_u, u, torch.from_numpy(v).to(u), retain_graph=True)
+        weights.fill_gradient(whitened @ (j_v / rows), rows, keep_graph=True)
 
-    return product
+    return fill
 
 
 def _mean_gradient(algorithm: TrustRegionAlgorithm, mean: Tensor, count: int) -> np.ndarray:
     """Collective. The gradient of a `mean` over this rank's `count` steps, averaged over all ranks, in float64."""
     algorithm.actor_weights.fill_gradient(mean, count, keep_graph=True)
-    return algorithm.actor_weights.average_gradient(count, algorithm.group).numpy().astype(np.float64)
+    return _averaged_gradient(algorithm, count)
+
+
+def _averaged_gradient(algorithm: TrustRegionAlgorithm, count: int) -> np.ndarray:
+    return algorithm.actor_weights.average_gradient(count, algorithm.group).numpy(force=True).astype(np.float64)

@@ -1,0 +1,51 @@
+"""The stochastic actor as the compiled updates of the on-policy and actor-learner families see it."""
+
+from typing import Any
+
+import numpy as np
+
+from rl_mpi.algorithms.compiled_update import compiled_network, require_unchanged
+from rl_mpi.compiled.mlp import Trace
+from rl_mpi.compiled.policies import CategoricalRows, GaussianRows
+from rl_mpi.networks.actors import CategoricalActor, GaussianActor
+
+PolicyRows = GaussianRows | CategoricalRows
+
+
+class CompiledPolicy:
+    """The forward and backward passes of `actor`, which is the algorithm's actor or a target network of it."""
+
+    def __init__(self, algorithm: Any, actor: Any) -> None:
+        self.body = compiled_network(getattr(actor, "body", None), "actor")
+        require_unchanged(actor, "actor", GaussianActor, CategoricalActor)
+        self._algorithm = algorithm
+        actions = algorithm.spec.single_agent_actions
+        self._edges = np.cumsum([0, *actions.choices])
+        self._log_std = None if actions.discrete else actor.log_std.detach().numpy()
+        self._bounds = () if actions.discrete else tuple(end.numpy() for end in actions.unclipped_range)
+        self.learned_log_std = slice(0)
+        """Where the flat buffer holds log_std. The slice is empty unless that is learned."""
+        if not actions.discrete and actor.log_std.requires_grad:
+            self.learned_log_std = slice(actor.log_std.storage_offset(), actor.log_std.storage_offset() + actions.size)
+
+    def forward(self, observation: np.ndarray) -> tuple[Any, Trace]:
+        """Returns the `PolicyRows` for rows of normalised observations, and what `backward` needs."""
+        trace = self.body.forward(observation)
+        output = trace[-1][0]
+        if self._log_std is None:
+            return CategoricalRows(output, self._edges), trace
+        return GaussianRows(output, self._log_std), trace
+
+    def add_regularisation(self, policy: PolicyRows) -> float:
+        """Adds the terms of `StochasticAlgorithm.regularised` to the loss of `policy`, and returns their sum."""
+        entropy_weight, bound_weight = self._algorithm.entropy_weight, self._algorithm.config.bound_penalty
+        terms = -entropy_weight * policy.add_entropy(-entropy_weight) if entropy_weight else 0.0
+        if bound_weight and isinstance(policy, GaussianRows):
+            terms += bound_weight * policy.add_bound_penalty(*self._bounds, float(bound_weight))
+        return terms
+
+    def backward(self, policy: PolicyRows, trace: Trace, flat_gradient: np.ndarray) -> None:
+        """Writes the gradient of the terms that were added to `policy` into the actor's part of `flat_gradient`."""
+        self.body.backward(trace, policy.output_gradient[None], into=self.body.split(flat_gradient))
+        if isinstance(policy, GaussianRows) and self.learned_log_std.stop:
+            flat_gradient[self.learned_log_std] = policy.log_std_gradient

@@ -1,0 +1,98 @@
+"""Compiled updates, and the choice between them and torch.
+
+An algorithm's own file defines its update, in torch. A compiled update computes the same gradients with the kernels of
+`rl_mpi.compiled`, and hands them to the same optimisers. It runs only where nothing that it stands in for has been
+changed. That is checked anew in each epoch, because a user's `after_epoch` may change any part.
+"""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from torch import nn
+
+from rl_mpi.algorithms.overrides import built_in_parent, is_unchanged, overridden_methods
+from rl_mpi.compiled.mlp import NumpyMLP
+from rl_mpi.networks.custom import CustomNetwork
+from rl_mpi.networks.mlp import MLP
+from rl_mpi.networks.vision import ImageNetwork
+from rl_mpi.optim.optimisers import Optimiser, TorchOptimiser, require_finite_loss
+
+_OUTSIDE_THE_UPDATE = {"build", "after_epoch", "transform_rollout"}
+"""A subclass that overrides only these methods keeps the compiled update."""
+
+
+class NeedsTorchError(Exception):
+    """The update cannot be compiled. The message completes the sentence "The update runs in torch, because"."""
+
+
+class CompiledUpdate:
+    """The base class of the compiled updates. A subclass raises `NeedsTorchError` if a part is not one that it knows."""
+
+    description: ClassVar[str] = "The update is compiled."
+    """What the log says when this update is chosen."""
+
+    def __init__(self, algorithm: Any) -> None:
+        self.algorithm, self.config = algorithm, algorithm.config
+
+
+def choose_update(algorithm: Any) -> tuple[Any, str]:
+    """Returns the algorithm's compiled update, or None if torch has to do it, and a sentence that says which and why."""
+    update_class = built_in_parent(algorithm).compiled_update
+    try:
+        _require_built_in_update(algorithm, update_class)
+        return update_class(algorithm), update_class.description
+    except NeedsTorchError as reason:
+        return None, f"The update runs in torch, because {reason}."
+
+
+def _require_built_in_update(algorithm: Any, update_class: type | None) -> None:
+    config = algorithm.config
+    if not (config.compiled and config.compiled_update):
+        raise NeedsTorchError(f"of --no-compiled{'-update' if config.compiled else ''}")
+    if overridden := [name for name in overridden_methods(algorithm) if name not in _OUTSIDE_THE_UPDATE]:
+        raise NeedsTorchError(f"{type(algorithm).__name__} overrides {', '.join(overridden)}")
+    if update_class is None:
+        raise NeedsTorchError(f"{built_in_parent(algorithm).__name__} has no compiled update")
+    if config.critic_loss:
+        raise NeedsTorchError("--critic-loss gives a loss of your own")
+
+
+def require_unchanged(part: object, name: str, *classes: type) -> None:
+    if type(part) not in classes or not is_unchanged(part):
+        raise NeedsTorchError(f"the {name} has been replaced or changed")
+
+
+def compiled_network(network: object, name: str) -> NumpyMLP:
+    """Returns the compiled form of a built-in multilayer perceptron."""
+    if isinstance(network, CustomNetwork):
+        raise NeedsTorchError(f"the {name} is a network of your own")
+    if isinstance(network, ImageNetwork):
+        raise NeedsTorchError("the observation has images")
+    require_unchanged(network, name, MLP)
+    assert isinstance(network, MLP)
+    if not (compiled := network.as_numpy()):
+        raise NeedsTorchError(f"the {name} is not a tanh or ReLU network in float32")
+    return compiled
+
+
+class CompiledOptimiser:
+    """A built-in optimiser of exactly `parameters`, whose flat `gradient` is filled by kernels instead of autograd."""
+
+    def __init__(self, optimiser: Optimiser, parameters: Iterable[nn.Parameter]) -> None:
+        if isinstance(optimiser, TorchOptimiser) or not is_unchanged(optimiser):
+            raise NeedsTorchError("the optimiser is one of your own")
+        require_all_learn(optimiser.flat.parameters, parameters)
+        self._optimiser = optimiser
+        self.gradient = optimiser.flat.gradient.numpy()
+
+    def step(self, loss: float, *, count: int, lr: float) -> None:
+        """Collective. Takes one step along `gradient`, which is that of `loss`, a mean over `count` samples."""
+        require_finite_loss(loss, count)
+        if not count:
+            self.gradient[:] = 0
+        self._optimiser.step(count=count, lr=lr)
+
+
+def require_all_learn(learning: list[nn.Parameter], parameters: Iterable[nn.Parameter]) -> None:
+    if [id(weight) for weight in learning if weight.requires_grad] != [id(weight) for weight in parameters]:
+        raise NeedsTorchError("some weights have been frozen or replaced")

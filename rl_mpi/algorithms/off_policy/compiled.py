@@ -1,0 +1,228 @@
+"""The compiled updates of DDPG, TD3 and SAC, in the same three steps as the torch updates, and their acting."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from rl_mpi.algorithms.compiled_update import (
+    CompiledOptimiser,
+    CompiledUpdate,
+    NeedsTorchError,
+    compiled_network,
+    require_unchanged,
+)
+from rl_mpi.compiled.actions import backprop_squashed_sample, noisy_tanh, one_hot_argmax, squashed_sample
+from rl_mpi.compiled.losses import combine_twins, lagrangian_loss, output_penalty, regression_loss
+from rl_mpi.compiled.policies import backprop_log_softmax, log_softmax
+from rl_mpi.experience.replay import PrioritisedReplay, Replay
+from rl_mpi.experience.rollout import REWARD
+from rl_mpi.mpi_tools import Metrics
+from rl_mpi.networks.bounded_actors import ActionHead, SingleAgentActor, SquashedGaussianActor
+from rl_mpi.networks.critics import ActionCritic, Critics
+from rl_mpi.ops.distributions import gumbel
+
+
+class Rows(NamedTuple):
+    """A `Sample` as arrays. `signal` and `discount` are [signal, row], and `weight` is 1 for uniform replay."""
+
+    observation: np.ndarray
+    action: np.ndarray
+    signal: np.ndarray
+    discount: np.ndarray
+    next_observation: np.ndarray
+    items: np.ndarray
+    weight: np.ndarray
+    num_rows: int
+
+
+class CompiledOffPolicy(CompiledUpdate, ABC):
+    """The critics' step, and the actor's loss as far as the critics give it."""
+
+    def __init__(self, algorithm: Any) -> None:
+        super().__init__(algorithm)
+        critic = algorithm.critics.network
+        self.actor = compiled_network(getattr(algorithm.actor, "body", None), "actor")
+        self._critic = compiled_network(getattr(critic, "body", None), "critic")
+        require_unchanged(algorithm.actor, "actor", SingleAgentActor, SquashedGaussianActor)
+        require_unchanged(algorithm.critics, "critic", Critics)
+        for network in critic, algorithm.critics.target.network:
+            require_unchanged(network, "critic", ActionCritic)
+        if self.config.replay:
+            raise NeedsTorchError("--replay gives a replay buffer of your own")
+        require_unchanged(algorithm.replay, "replay buffer", Replay, PrioritisedReplay)
+
+        self._target_critic = compiled_network(algorithm.critics.target.network.body, "target critic")
+        self._critic_optimiser = CompiledOptimiser(algorithm.critic_optimiser, critic.parameters())
+        self.actor_optimiser = CompiledOptimiser(algorithm.actor_optimiser, algorithm.actor_parameters())
+        self._critic_gradients = self._critic.split(self._critic_optimiser.gradient)
+        self._actor_gradients = self.actor.split(self.actor_optimiser.gradient)
+        self._twins, self._signals, _ = algorithm.critics.layout
+        self._judging_critic = self._critic.first_members(self.judging_twins * self._signals)
+        self._action_columns = slice(algorithm.spec.observation_size, None)
+
+    @property
+    def judging_twins(self) -> int:
+        """How many of the twins the actor's loss uses."""
+        return self._twins
+
+    @abstractmethod
+    def choose_actions(self, observation: np.ndarray, noise: Tensor) -> np.ndarray:
+        """Returns the exploring actions for raw observations."""
+
+    @abstractmethod
+    def next_value(self, rows: Rows) -> np.ndarray:
+        """Returns the [signal, row] values that the critics bootstrap from."""
+
+    @abstractmethod
+    def update_actor(self, rows: Rows) -> Metrics:
+        """Collective. Takes the actor's step."""
+
+    def update(self, rows: Rows) -> Metrics:
+        metrics = self.update_critics(rows, self.next_value(rows))
+        if self.algorithm.actor_is_due:
+            metrics |= self.update_actor(rows)
+        self.algorithm.update_targets()
+        return metrics
+
+    def sample_replay(self) -> Rows:
+        sample = self.algorithm.replay_sampler.sample()
+        count = len(sample.items)
+        return Rows(
+            self.normalise(sample.observation.numpy()),
+            sample.action.numpy(),
+            sample.signal.numpy().T,
+            sample.discount.numpy().T,
+            self.normalise(sample.next_observation.numpy()),
+            sample.items,
+            np.ones(count, np.float32) if sample.weight is None else sample.weight.numpy(),
+            count,
+        )
+
+    def normalise(self, observation: np.ndarray) -> np.ndarray:
+        return self.algorithm.actor.normaliser.on_arrays()(np.ascontiguousarray(observation))
+
+    def target_value(self, observation: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """Returns the target critics' values, with the twins combined."""
+        values = self._target_critic(np.concatenate((observation, action), axis=1))
+        return combine_twins(values.reshape(self._twins, self._signals, len(action)))
+
+    def update_critics(self, rows: Rows, next_value: np.ndarray) -> Metrics:
+        algorithm, config = self.algorithm, self.config
+        trace = self._critic.forward(np.concatenate((rows.observation, rows.action), axis=1))
+        values = trace[-1].reshape(self._twins, self._signals, rows.num_rows)
+        errors = np.subtract(values, rows.signal + rows.discount * next_value, order="C")
+        huber_delta = float(config.huber_delta or math.inf)
+        loss, gradient = regression_loss(errors.reshape(trace[-1].shape), rows.weight, huber_delta)
+        if "critic" not in config.freeze:
+            self._critic.backward(trace, gradient, into=self._critic_gradients)
+            self._critic_optimiser.step(loss, count=rows.num_rows, lr=algorithm._critic_lr)
+        if config.per_alpha:
+            algorithm.replay.reprioritise(rows.items, np.abs(errors[:, REWARD]).sum(axis=0) / self._twins)
+        return {"Loss/Value": loss}
+
+    def lagrangian_loss(self, rows: Rows, action: np.ndarray) -> tuple[float, np.ndarray]:
+        """Returns the mean of -(Q_reward - λ k Q_cost) for `action`, and its gradient with respect to `action`."""
+        trace = self._judging_critic.forward(np.concatenate((rows.observation, action), axis=1))
+        values = trace[-1].reshape(self.judging_twins, self._signals, rows.num_rows)
+        loss, gradient = lagrangian_loss(values, self.algorithm._signal_weights.numpy()[:, 0].copy(), rows.weight)
+        gradient = gradient.reshape(trace[-1].shape)
+        of_action = self._judging_critic.backward(trace, gradient, into=None, inputs=self._action_columns)
+        return loss, of_action.sum(axis=0)
+
+    def actor_step(self, rows: Rows, trace: list[np.ndarray], gradient: np.ndarray, objective: float) -> None:
+        """Collective. `gradient` is that of `objective` with respect to the actor's output."""
+        self.actor.backward(trace, gradient[None], into=self._actor_gradients)
+        lr = self.config.pi_lr * self.algorithm.lr_scale
+        self.actor_optimiser.step(objective, count=rows.num_rows, lr=lr)
+
+
+class CompiledDDPG(CompiledOffPolicy):
+    def __init__(self, algorithm: Any) -> None:
+        super().__init__(algorithm)
+        require_unchanged(algorithm.actor.head, "actor", ActionHead)
+        require_unchanged(algorithm.target_actor.network, "target actor", SingleAgentActor)
+        self.target_actor = compiled_network(algorithm.target_actor.network.body, "target actor")
+        self.head = algorithm.actor.head
+        self._edges = np.cumsum([0, *algorithm.spec.single_agent_actions.choices])
+
+    def choose_actions(self, observation: np.ndarray, noise: Tensor) -> np.ndarray:
+        output = self.actor(self.normalise(observation))
+        if self.head.discrete:
+            return one_hot_argmax(output + gumbel(noise).numpy(), self._edges)
+        return noisy_tanh(output, noise.numpy(), float(self.head.noise_std), math.inf)
+
+    def next_value(self, rows: Rows) -> np.ndarray:
+        output = self.target_actor(rows.next_observation)
+        action = one_hot_argmax(output, self._edges) if self.head.discrete else self.continuous_target_action(output)
+        return self.target_value(rows.next_observation, action)
+
+    def continuous_target_action(self, output: np.ndarray) -> np.ndarray:
+        return np.tanh(output)
+
+    def update_actor(self, rows: Rows) -> Metrics:
+        trace = self.actor.forward(rows.observation)
+        output = trace[-1][0]
+        penalty, gradient = output_penalty(output, rows.weight, float(self.config.output_penalty))
+        if self.head.discrete:  # The action is a one-hot sample, with the gradient of its Gumbel-softmax.
+            temperature = self.head.temperature
+            scores = (output + gumbel(self.algorithm.normal_noise()).numpy()) / temperature
+            loss, of_action = self.lagrangian_loss(rows, one_hot_argmax(scores, self._edges))
+            softmax = np.exp(log_softmax(scores, self._edges))
+            backprop_log_softmax(of_action * softmax / temperature, softmax, self._edges, gradient)
+        else:
+            action = np.tanh(output)
+            loss, of_action = self.lagrangian_loss(rows, action)
+            gradient += of_action * (1 - action * action)
+        self.actor_step(rows, trace, gradient, loss + penalty)
+        return {"Loss/Pi": loss + penalty}
+
+
+class CompiledTD3(CompiledDDPG):
+    @property
+    def judging_twins(self) -> int:
+        return 1
+
+    def continuous_target_action(self, output: np.ndarray) -> np.ndarray:
+        noise = self.algorithm.normal_noise().numpy()
+        return noisy_tanh(output, noise, float(self.config.target_noise), float(self.config.target_noise_clip))
+
+
+class CompiledSAC(CompiledOffPolicy):
+    def __init__(self, algorithm: Any) -> None:
+        super().__init__(algorithm)
+        self._log_temperature = algorithm.log_temperature[0].detach().numpy()
+
+    @property
+    def temperature(self) -> float:
+        fixed = self.config.entropy_coef
+        return math.exp(self._log_temperature) if fixed is None else fixed
+
+    def choose_actions(self, observation: np.ndarray, noise: Tensor) -> np.ndarray:
+        return squashed_sample(self.actor(self.normalise(observation)), noise.numpy())[0]
+
+    def next_value(self, rows: Rows) -> np.ndarray:
+        action, log_prob = squashed_sample(self.actor(rows.next_observation), self.algorithm.normal_noise().numpy())
+        value = self.target_value(rows.next_observation, action)
+        value[REWARD] -= self.temperature * log_prob
+        return value
+
+    def update_actor(self, rows: Rows) -> Metrics:
+        trace, noise = self.actor.forward(rows.observation), self.algorithm.normal_noise().numpy()
+        output, temperature = trace[-1][0], self.temperature
+        action, log_prob = squashed_sample(output, noise)
+        loss, of_action = self.lagrangian_loss(rows, action)
+
+        shares = rows.weight / max(rows.num_rows, 1)
+        entropy = -float(shares @ log_prob)
+        loss -= temperature * entropy
+        gradient = backprop_squashed_sample(output, noise, action, of_action, temperature * shares)
+
+        # The log of the temperature is the last of the optimiser's parameters. Its loss is linear in it.
+        is_learned = self.config.entropy_coef is None
+        slope = entropy - self.algorithm.target_entropy * float(shares.sum()) if is_learned else 0.0
+        self.actor_optimiser.gradient[-1] = slope
+        self.actor_step(rows, trace, gradient, loss + slope * float(self._log_temperature))
+        return {"Loss/Pi": loss, "Entropy": entropy}
