@@ -1,9 +1,12 @@
 import gc
+from contextlib import nullcontext
 
 import hypothesis
 import pytest
 import threadpoolctl
 import torch
+
+from tests.stand_in_gpu import stand_in_gpu
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
@@ -18,3 +21,14 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def _seeded_torch():
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request, monkeypatch):
+    """A context in which --device cuda works: with a stand-in, and also with a real GPU if there is one."""
+    if request.param == "stand-in":
+        return stand_in_gpu
+    if not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    return nullcontext

@@ -22,6 +22,7 @@ from rl_mpi.mpi_tools import Group
 from rl_mpi.storage.checkpoints import Checkpoints
 from rl_mpi.storage.directory import RunDirectory
 from rl_mpi.tasks.loading import load_task
+from rl_mpi.training.devices import build_on
 
 ROOT = Path(__file__).parents[1]
 _SMALL = {
@@ -54,14 +55,14 @@ def small(alg, **options):
     return task | {name: value for name, value in _SMALL.items() if name in config.model_fields} | options
 
 
-def build(options, group=None):
+def build(options, group=None, device="cpu"):
     config = parse_config(options)
     task = load_task(config.env, config.env_kwargs, config.max_ep_len)
-    return lookup(config.alg).algorithm(config, task, group or Group())
+    return build_on(device, config, task, group or Group())
 
 
-def trained(options, group=None, epochs=None):
-    algorithm = build(options, group)
+def trained(options, group=None, epochs=None, device="cpu"):
+    algorithm = build(options, group, device)
     for _ in range(epochs or algorithm.config.num_epochs):
         algorithm.train_epoch()
     return algorithm
@@ -164,3 +165,11 @@ def numbered_replay(steps, envs=2, length=64, n_step=1, gamma=(0.9,), alpha=0, g
     for t in range(steps):
         replay.add(numbered_step(t, envs))
     return replay
+
+
+def assert_close_states(state, expected):
+    """Two `leaves` of states differ by no more than a few epochs make of rounding errors."""
+    assert list(state) == list(expected)
+    for name, value in expected.items():
+        if "param_groups" not in name:
+            np.testing.assert_allclose(np.float64(state[name]), np.float64(value), rtol=1e-2, atol=5e-4, err_msg=name)

@@ -123,6 +123,24 @@ class Counter(gymnasium.Env):
         return np.float32([values["observation"]]), values["reward"], False, False, {"cost": values["cost"]}
 
 
+class Glimpse(gymnasium.Env):
+    """Say how bright the newer of two stacked frames is. A fixture was trained on it, so do not change it."""
+
+    observation_space = spaces.Box(0, 255, (2, 8, 8), np.uint8)
+    action_space = spaces.Box(0, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.frames, self.time = np.zeros((2, 8, 8), np.uint8), 0
+        return self.frames, {}
+
+    def step(self, action):
+        reward = -abs(float(action[0]) - self.frames[1, 0, 0] / 255)
+        self.frames = np.stack([self.frames[1], np.full((8, 8), self.np_random.integers(256), np.uint8)])
+        self.time += 1
+        return self.frames, reward, self.time == 6, False, {}
+
+
 class Jitter(Throttle):
     """Costs 1 unless the action is close to the middle of its range."""
 

@@ -19,9 +19,10 @@ from rl_mpi.algorithms.subclass_checks import warn_of_unsaved_networks, warn_of_
 from rl_mpi.algorithms.validation import require_enough_memory, validate
 from rl_mpi.constraints.constraint import Constraint
 from rl_mpi.constraints.lagrangian import Multiplier
+from rl_mpi.core.devices import CPU
 from rl_mpi.core.names import imported
 from rl_mpi.core.seeding import Purpose, generator
-from rl_mpi.core.state import SavedValues, State, Stateful
+from rl_mpi.core.state import SavedValues, State, Stateful, on_cpu
 from rl_mpi.envs.seeded import LONGEST_REPLAY, SeededEnvs
 from rl_mpi.envs.task import Task, TaskSpec
 from rl_mpi.errors import UsageError
@@ -61,6 +62,8 @@ class PolicyGradientAlgorithm(ABC):
     """Experience that is too large for `state_dict`, and that is saved beside it in chunks."""
     is_learner = True
     """Whether this rank runs updates."""
+    runs_on_device: ClassVar[bool] = False
+    """A user's subclass sets this to say that its code accepts tensors on a GPU. The built-in algorithms all do."""
     compiled_update: ClassVar[type[CompiledUpdate] | None] = None
     """The class that computes a built-in algorithm's update without autograd."""
     _compiled: Any = None
@@ -71,7 +74,10 @@ class PolicyGradientAlgorithm(ABC):
         super().__init_subclass__(**kwargs)
         remember_methods(cls)
 
-    def __init__(self, config: AlgorithmConfig, task: Task, group: Group) -> None:
+    def __init__(self, config: AlgorithmConfig, task: Task, group: Group, device: torch.device = CPU) -> None:
+        self.device = self._device = device
+        """Where the weights, the optimisers' state and the batches are. rl_mpi itself reads the second name, because a
+        subclass may use the first for a purpose of its own."""
         self.config = config = validate(config, task, group.size)
         self.task = with_budget(task, config)
         self.spec = self.task.spec
@@ -149,8 +155,8 @@ class PolicyGradientAlgorithm(ABC):
         """
         self.add_state(name, network.eval())
         if self.group.size > 1:
-            network.load_state_dict(self.group.broadcast(network.state_dict()))
-        return network
+            network.load_state_dict(self.group.broadcast(on_cpu(network.state_dict())))
+        return network if self._device == CPU else network.to(self._device)
 
     def add_optimiser(self, name: str, parameters: Iterable[nn.Parameter]) -> Optimiser:
         """Collective. An optimiser of the run's kind that averages gradients over the learners, saved under `name`."""
@@ -217,7 +223,9 @@ class PolicyGradientAlgorithm(ABC):
         if name not in self._metrics.totals and (_RESERVED_COLUMNS.fullmatch(name) or not _COLUMN_NAME.fullmatch(name)):
             raise UsageError(f"{name!r} cannot name a column, since it is taken or has unusual characters.")
         if not isinstance(value, float | int):
-            value = np.asarray(value.detach() if isinstance(value, Tensor) else value, dtype=np.float64).squeeze()
+            value = np.asarray(
+                value.numpy(force=True) if isinstance(value, Tensor) else value, dtype=np.float64
+            ).squeeze()
             if value.shape not in ((), (self.spec.num_costs,)):
                 raise UsageError(f"{name} has the shape {value.shape}; log one number, or one for each cost.")
         self._metrics.add(name, value, self._rows_in_update if count is None else count)
@@ -258,7 +266,10 @@ class PolicyGradientAlgorithm(ABC):
         self._choose_update()
         rng = generator(self.config.seed, Purpose.TORCH, self.group.rank, self.epoch)
         with torch.random.fork_rng(devices=[]):  # So that a user's own code may draw from it, and still resume.
-            torch.default_generator.manual_seed(int(rng.integers(2**63)))
+            seed = int(rng.integers(2**63))
+            torch.default_generator.manual_seed(seed)
+            if self._device != CPU:
+                torch.cuda.manual_seed_all(seed)
             self.learn()
             if self.is_learner:
                 with self.among_learners():
@@ -310,7 +321,7 @@ class PolicyGradientAlgorithm(ABC):
         own_envs = dict(zip(self.collector.indices, self.env_states(), strict=True))
         return {
             "epoch": self.epoch,
-            "replicated": {name: part.state_dict() for name, part in self._parts.items()},
+            "replicated": {name: on_cpu(part.state_dict()) for name, part in self._parts.items()},
             "envs": {index: state for envs in self.group.gather(own_envs) for index, state in envs.items()},
             "critics": self.critic_layout,
         }

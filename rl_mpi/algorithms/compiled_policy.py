@@ -22,7 +22,7 @@ class CompiledPolicy:
         actions = algorithm.spec.single_agent_actions
         self._edges = np.cumsum([0, *actions.choices])
         self._log_std = None if actions.discrete else actor.log_std.detach().numpy()
-        self._bounds = () if actions.discrete else tuple(end.numpy() for end in actions.unclipped_range)
+        self._bounds: Any = () if actions.discrete else tuple(end.numpy() for end in actions.unclipped_range)
         self.learned_log_std = slice(0)
         """Where the flat buffer holds log_std. The slice is empty unless that is learned."""
         if not actions.discrete and actor.log_std.requires_grad:
@@ -41,7 +41,8 @@ class CompiledPolicy:
         entropy_weight, bound_weight = self._algorithm.entropy_weight, self._algorithm.config.bound_penalty
         terms = -entropy_weight * policy.add_entropy(-entropy_weight) if entropy_weight else 0.0
         if bound_weight and isinstance(policy, GaussianRows):
-            terms += bound_weight * policy.add_bound_penalty(*self._bounds, float(bound_weight))
+            low, high = self._bounds
+            terms += bound_weight * policy.add_bound_penalty(low, high, float(bound_weight))
         return terms
 
     def backward(self, policy: PolicyRows, trace: Trace, flat_gradient: np.ndarray) -> None:

@@ -26,7 +26,7 @@ class NeedsTorchError(Exception):
 
 
 class CompiledUpdate:
-    """The base class of the compiled updates. A subclass raises `NeedsTorchError` if a part is not one that it knows."""
+    """The base class of the compiled updates. A subclass raises `NeedsTorchError` for a part that it does not know."""
 
     description: ClassVar[str] = "The update is compiled."
     """What the log says when this update is chosen."""
@@ -36,7 +36,7 @@ class CompiledUpdate:
 
 
 def choose_update(algorithm: Any) -> tuple[Any, str]:
-    """Returns the algorithm's compiled update, or None if torch has to do it, and a sentence that says which and why."""
+    """Returns the algorithm's compiled update, or None if torch has to do it, and a sentence for the log."""
     update_class = built_in_parent(algorithm).compiled_update
     try:
         _require_built_in_update(algorithm, update_class)
@@ -49,6 +49,10 @@ def _require_built_in_update(algorithm: Any, update_class: type | None) -> None:
     config = algorithm.config
     if not (config.compiled and config.compiled_update):
         raise NeedsTorchError(f"of --no-compiled{'-update' if config.compiled else ''}")
+    if algorithm._device.type != "cpu":
+        raise NeedsTorchError(f"it is on the GPU {algorithm._device}")
+    if getattr(getattr(algorithm.actor, "body", None), "device", None):
+        raise NeedsTorchError("the networks compute on a GPU. For the sake of your own code, all else stays on the CPU")
     if overridden := [name for name in overridden_methods(algorithm) if name not in _OUTSIDE_THE_UPDATE]:
         raise NeedsTorchError(f"{type(algorithm).__name__} overrides {', '.join(overridden)}")
     if update_class is None:

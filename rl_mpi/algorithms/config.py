@@ -128,6 +128,10 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
         """How many of a job's ranks step environments."""
         return ranks
 
+    def learning_ranks(self, ranks: int) -> int:
+        """How many of a job's ranks run updates. They are the first ones."""
+        return ranks
+
     def resolved(self, spec: TaskSpec, ranks: int) -> Self:
         """This config with all that depends on the task and the job filled in. Resolving it twice is harmless."""
         num_envs = self.num_envs or max(self.usual_num_envs, self.acting_ranks(ranks))

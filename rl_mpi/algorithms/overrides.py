@@ -9,7 +9,7 @@ _BUILT_IN_METHODS: dict[type, dict[str, Any]] = {}
 
 def remember_methods(algorithm_class: type) -> None:
     """Keeps the methods of a class of rl_mpi as they are when it is defined, so that a later patch is noticed too."""
-    if _is_ours(algorithm_class):
+    if is_built_in(algorithm_class):
         members = _members(algorithm_class).items()
         methods = {name: member for name, member in members if hasattr(member, "__get__")}
         _BUILT_IN_METHODS[algorithm_class] = {name: member for name, member in methods.items() if name[:2] != "__"}
@@ -17,7 +17,7 @@ def remember_methods(algorithm_class: type) -> None:
 
 def built_in_parent(algorithm: object) -> Any:
     """Returns the algorithm's class if that is one of rl_mpi's, and otherwise the nearest of its bases that is."""
-    return next(base for base in type(algorithm).__mro__ if _is_ours(base))
+    return next(base for base in type(algorithm).__mro__ if is_built_in(base))
 
 
 def overridden_methods(algorithm: object) -> list[str]:
@@ -29,19 +29,19 @@ def overridden_methods(algorithm: object) -> list[str]:
 
 def is_unchanged(part: object) -> bool:
     """Whether a part, such as a network or an optimiser, has one of rl_mpi's classes, no patch and no hook."""
-    if not _is_ours(type(part)):
+    if not is_built_in(type(part)):
         return False
     if any(callable(value) and hasattr(type(part), name) for name, value in vars(part).items()):
         return False
     if not isinstance(part, nn.Module):
         return True
-    hooks = [part._forward_hooks, part._forward_pre_hooks, part._backward_hooks, part._backward_pre_hooks]
+    hooks: list[Any] = [part._forward_hooks, part._forward_pre_hooks, part._backward_hooks, part._backward_pre_hooks]
     for weight in part.parameters(recurse=False):
         hooks += [weight._backward_hooks, weight._post_accumulate_grad_hooks]
     return not any(hooks) and all(map(is_unchanged, part.children()))
 
 
-def _is_ours(some_class: type) -> bool:
+def is_built_in(some_class: type) -> bool:
     return some_class.__module__.startswith("rl_mpi.")
 
 

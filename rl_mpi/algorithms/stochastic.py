@@ -139,7 +139,8 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
             loss = loss - weight * policy.entropy().mean()
         if self.config.bound_penalty and isinstance(policy, Gaussian):
             rows = max(math.prod(policy.mean.shape[:-1]), 1)
-            summed_penalty = action_bound_penalty(policy.mean, *self.spec.single_agent_actions.unclipped_range)
+            low, high = (end.to(policy.mean.device) for end in self.spec.single_agent_actions.unclipped_range)
+            summed_penalty = action_bound_penalty(policy.mean, low, high)
             loss = loss.add(summed_penalty, alpha=self.config.bound_penalty / rows)
         return loss
 
@@ -147,18 +148,16 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
         """Collective. Adds the epoch's discounted returns to the statistics that give the critics their units."""
         if not self.config.scale_rewards:
             return
-        signal = rollout.signal[..., : len(self.gamma)]
+        signal, ended = rollout.signal[..., : len(self.gamma)].cpu(), rollout.ended.cpu()
         if self.config.return_scaling == "window":
-            returns = self._return_windows.add(signal, rollout.ended)
+            returns = self._return_windows.add(signal, ended)
             if self.history.steps < WINDOW * self.config.num_envs:
                 # The first updates need a scale too, although no window is full yet.
                 self.return_scale.update_provisionally(self._return_windows.unfinished_returns(), self.group)
         elif self.config.return_scaling == "episode":
-            returns, self._running_returns = running_returns(
-                signal, rollout.ended, self._running_returns, gamma=self.gamma
-            )
+            returns, self._running_returns = running_returns(signal, ended, self._running_returns, gamma=self.gamma)
         else:
-            returns = gae(signal, rollout.ended, gamma=self.gamma, lam=1)
+            returns = gae(signal, ended, gamma=self.gamma, lam=1)
         self.return_scale.update(returns.flatten(0, 1).numpy(), self.group)
 
     def update_normaliser(self, rollout: Rollout) -> None:

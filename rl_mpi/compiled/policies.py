@@ -102,7 +102,7 @@ def log_softmax(logits: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 @compiled
 def backprop_log_softmax(gradient: np.ndarray, probs: np.ndarray, edges: np.ndarray, of_logits: np.ndarray) -> None:
-    """Given the `gradient` with respect to the log-probabilities, adds that with respect to the logits to `of_logits`."""
+    """Takes the `gradient` by the log-probabilities, and adds the gradient by the logits to `of_logits`."""
     for row in range(len(probs)):
         for choice in range(len(edges) - 1):
             total = 0.0

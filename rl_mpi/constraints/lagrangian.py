@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rl_mpi.core.state import SavedAttributes
@@ -115,7 +114,7 @@ def lagrangian_advantage(batch: Batch, multiplier: Multiplier | None, group: Gro
     advantages = batch.standardised_advantages if standardised else batch.scaled_advantages
     if multiplier is None:
         return advantages[..., REWARD]
-    weights = torch.tensor([1.0, *-multiplier.value], dtype=torch.float32)
+    weights = advantages.new_tensor([1.0, *-multiplier.value])
     if multiplier.adaptive:
         return advantages @ (weights / weights.abs().sum())
     weights_in_reward_units = weights * batch.scale / batch.scale[REWARD]

@@ -1,19 +1,84 @@
 """Just-in-time compilation with Numba, for inner loops where the overhead of many small NumPy calls would dominate."""
 
+import fcntl
+import inspect
+import logging
+import time
 from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeVar, cast
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import IO, Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+
+log = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+LONGEST_WAIT = 60
+"""After so many seconds, a process stops waiting for another one's result, and compiles the function itself."""
+
 
 def compiled(function: Function) -> Function:
-    """Compiles `function` at its first call, and keeps the result on disk for later processes if it can."""
+    """Compiles `function` at its first call, and keeps the result on disk for other processes if it can."""
     # This allows fused multiply-adds, but none of the other fast-math optimisations, which could make a NaN vanish.
-    jit = partial(numba.njit, fastmath={"contract"}, error_model="numpy")
-    try:
-        return cast(Function, jit(cache=True)(function))
-    except RuntimeError:  # Neither the installation, the home directory nor NUMBA_CACHE_DIR is writable.
-        return cast(Function, jit(cache=False)(function))
+    kernel: Any = numba.njit(function, fastmath={"contract"}, error_model="numpy")
+    # Numba raises this if neither the installation, the home directory nor NUMBA_CACHE_DIR is writable.
+    with suppress(RuntimeError):
+        kernel._cache = _SharedCache(function)
+    return cast(Function, kernel)
+
+
+class _SharedCache(FunctionCache):
+    """Numba's cache on disk, with a lock, so that one process compiles a function while the others wait for it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._folder = Path(inspect.getfile(function)).parent
+        self._lock_path = Path(self.cache_path, f"{function.__module__}.{function.__name__}.lock")
+        self._lock: IO | None = None
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        if found := super().load_overload(sig, target_context):
+            return found
+        _announce_compiling()
+        self._acquire()
+        if found := super().load_overload(sig, target_context):
+            self._release()
+        return found
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        finally:
+            self._release()
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        # Numba notices only changes to the function's own file, but it may call the kernels of neighbouring files.
+        return *super()._index_key(sig, codegen), _last_change(self._folder)
+
+    def _acquire(self) -> None:
+        deadline = time.monotonic() + LONGEST_WAIT
+        with suppress(OSError):  # Some file systems have no locks. Every process then compiles for itself.
+            self._lock = self._lock_path.open("a")
+            while time.monotonic() < deadline:
+                with suppress(BlockingIOError):
+                    fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    return
+                time.sleep(0.02)
+
+    def _release(self) -> None:
+        if self._lock:
+            self._lock.close()
+
+
+@cache
+def _last_change(folder: Path) -> float:
+    return max(path.stat().st_mtime for path in folder.glob("*.py"))
+
+
+@cache
+def _announce_compiling() -> None:
+    log.info("Numba is compiling kernels. This takes some seconds, and later runs reuse them.")

@@ -1,7 +1,7 @@
 """What an object needs in order to be part of a checkpoint."""
 
 from collections.abc import Iterable, Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -31,8 +31,8 @@ class SavedAttributes:
         for key, attribute in self._saved_pairs():
             value = state[key]
             if isinstance(value, torch.Tensor):
-                is_tensor = isinstance(getattr(self, attribute, None), torch.Tensor)
-                value = value.clone() if is_tensor else value.numpy().copy()
+                present = getattr(self, attribute, None)
+                value = value.clone().to(present.device) if isinstance(present, torch.Tensor) else value.numpy().copy()
             setattr(self, attribute, value)
 
     def _saved_pairs(self) -> Iterable[tuple[str, str]]:
@@ -49,6 +49,17 @@ class SavedValues(dict[str, Any]):
     def load_state_dict(self, state: Mapping[str, Any], /) -> None:
         for name, value in deepcopy(state["values"]).items():
             self[name] = value.numpy() if name in state["arrays"] else value
+
+
+def on_cpu(state: Any) -> Any:
+    """Returns nested state with all its tensors on the CPU, so that any machine can load it. Others are not copied."""
+    if isinstance(state, dict):
+        moved = copy(state)  # This keeps the versions that torch attaches to a module's state.
+        moved.update({key: on_cpu(value) for key, value in state.items()})
+        return moved
+    if type(state) in (list, tuple):
+        return type(state)(map(on_cpu, state))
+    return state.cpu() if isinstance(state, torch.Tensor) else state
 
 
 def _storable(value: Any) -> Any:

@@ -14,6 +14,7 @@ import numpy as np
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.budget import with_budget
+from rl_mpi.core.devices import module_on_cpu
 from rl_mpi.core.digits import with_digits
 from rl_mpi.core.names import optional_module
 from rl_mpi.core.seeding import Purpose, episode_seed
@@ -139,4 +140,4 @@ def training_video(algorithm: PolicyGradientAlgorithm, factory: EnvFactory | Non
     config = algorithm.config
     steps = min(algorithm.spec.max_ep_len or MOST_GIF_FRAMES, MOST_GIF_FRAMES)
     task = load_task(config.env, config.env_kwargs, steps, factory, rendered=True)
-    return Video(algorithm.actor, with_budget(task, config), config.cost_limit)
+    return Video(module_on_cpu(algorithm.actor), with_budget(task, config), config.cost_limit)

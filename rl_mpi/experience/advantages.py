@@ -91,6 +91,6 @@ class AdvantageEstimator:
 
 def standardise(values: Tensor, group: Group) -> Tensor:
     """Collective. `values` with mean 0 and standard deviation 1 over all ranks, for each entry of the last axis."""
-    array = values.numpy()
+    array = values.numpy(force=True)
     _, mean, variance = pooled_moments(array.reshape(-1, array.shape[-1]), group)
-    return torch.from_numpy(((array - mean) / (np.sqrt(variance) + 1e-8)).astype(np.float32))
+    return torch.from_numpy(((array - mean) / (np.sqrt(variance) + 1e-8)).astype(np.float32)).to(values.device)

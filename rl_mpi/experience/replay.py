@@ -1,5 +1,6 @@
 """The replay buffer. Each rank holds one shard of it, with the latest transitions of that rank's environments."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,9 +9,11 @@ import torch
 from torch import Tensor
 
 from rl_mpi.compiled.sum_tree import SumTree
+from rl_mpi.core.devices import CPU
 from rl_mpi.core.state import State
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.rollout import REWARD, Transition, require_learned_costs, same_shape
+from rl_mpi.experience.tables import ImageTable, Table, frame_columns, frame_size
 from rl_mpi.mpi_tools import Group
 
 _GOES_ON, _TRUNCATED, _TERMINATED = range(3)
@@ -69,7 +72,9 @@ class Replay:
     transition: item i is step i // envs of the ring, in environment i % envs.
     """
 
-    def __init__(self, spec: TaskSpec, *, envs: int, length: int, gamma: Sequence[float], n_step: int) -> None:
+    def __init__(
+        self, spec: TaskSpec, *, envs: int, length: int, gamma: Sequence[float], n_step: int, device: torch.device = CPU
+    ) -> None:
         self._envs, self._length, self._n_step = envs, length, n_step
         # [k, signal]: gamma^k, for k from 0 to n_step.
         self._discounts = np.power(gamma, np.arange(n_step + 1)[:, None]).astype(np.float32)
@@ -81,15 +86,22 @@ class Replay:
         self._action = slice(action_start, signal_start)
         self._signal = slice(signal_start, next_start)
         self._next_observation = slice(next_start, None)
-        self._rows = np.zeros((length * envs, next_start + spec.observation_size), np.float32)
+        self._device = device
+        self.image_columns = [frame_columns(image, next_start) for image in spec.images]
+        size = length * envs, next_start + spec.observation_size
+        self._table = ImageTable(*size, device, self.image_columns) if spec.images else Table(*size, device)
         self._ends = np.zeros(length * envs, np.uint8)  # _GOES_ON, _TRUNCATED or _TERMINATED, for each item.
         self._steps = 0
         self._num_agents = spec.num_rewards
 
     @classmethod
     def bytes_per_item(cls, spec: TaskSpec, signals: int) -> int:
-        """Returns the memory that one transition takes: a row of float32 numbers, and one byte for how it ends."""
-        return 4 * (2 * spec.observation_size + spec.actions.size + signals) + 1
+        """Returns the least memory that a transition takes: its float32 numbers, a byte for how it ends, and one new
+        frame of each image.
+        """
+        pixels = sum(math.prod(image.shape) for image in spec.images)
+        numbers = 2 * (spec.observation_size - pixels) + spec.actions.size + signals
+        return 4 * numbers + 1 + sum(map(frame_size, spec.images))
 
     def __len__(self) -> int:
         return min(self._steps, self._length) * self._envs
@@ -99,7 +111,7 @@ class Replay:
         items = self.items_at(self._steps)
         signal = transition.signal[:, : self._discounts.shape[1]]
         parts = [transition.observation, transition.action, signal, transition.next_observation]
-        self._rows[items] = np.concatenate(parts, axis=1)
+        self._table.write(items, np.concatenate(parts, axis=1, dtype=np.float32))
         self._ends[items] = np.where(
             transition.terminated, _TERMINATED, _TRUNCATED * transition.ended
         )  # _GOES_ON is 0.
@@ -115,34 +127,39 @@ class Replay:
 
         A transition has fewer than n steps if its episode ends first, or if it reaches the newest step in the buffer.
         """
-        first = last = self._rows[items]
+        items = np.ascontiguousarray(items, dtype=np.int64)
+        first = last = self._table.read(items)
         signal = first[:, self._signal]
         discount = self._discounts[1]
         ends = self._ends[items]
         if self._n_step > 1:
             # [row, k]: the item that comes k steps after each start, in the same environment.
-            window = (items[:, None] + self._envs * np.arange(self._n_step)) % len(self._rows)
+            window = (items[:, None] + self._envs * np.arange(self._n_step)) % len(self._ends)
             is_newest = window // self._envs == (self._steps - 1) % self._length
             stops = (self._ends[window] != _GOES_ON) | is_newest
             stops[:, -1] = True
             last_offset = stops.argmax(axis=1)
             counted = np.arange(self._n_step) <= last_offset[:, None]
             # For each row r and signal s, the sum of gamma^k x signal over the counted steps k.
-            signal = np.einsum("rks,rk,ks->rs", self._rows[window, self._signal], counted, self._discounts[:-1])
+            signals = self._table.read_columns(window, self._signal)
+            signal = self._tensor(np.einsum("rks,rk,ks->rs", signals, counted, self._discounts[:-1]))
             last_items = window[np.arange(len(items)), last_offset]
-            last = self._rows[last_items]
+            last = self._table.read(last_items)
             discount = self._discounts[last_offset + 1]
             ends = self._ends[last_items]
         discount = discount * (ends != _TERMINATED)[:, None]
         return Sample(
-            observation=torch.from_numpy(first[:, self._observation]),
-            action=torch.from_numpy(first[:, self._action]),
-            signal=torch.from_numpy(signal),
-            discount=torch.from_numpy(discount),
-            next_observation=torch.from_numpy(last[:, self._next_observation]),
+            observation=first[:, self._observation],
+            action=first[:, self._action],
+            signal=signal,
+            discount=self._tensor(discount),
+            next_observation=last[:, self._next_observation],
             items=items,
             num_agents=self._num_agents,
         )
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
 
     @property
     def held(self) -> range:
@@ -152,24 +169,28 @@ class Replay:
     @property
     def bytes_per_step(self) -> int:
         """The size of what `rows_at` returns for one step of one environment."""
-        return self._rows[0].nbytes
+        return 4 * self._table.width
 
     def rows_at(self, steps: np.ndarray) -> np.ndarray:
         """Returns the part of those steps' transitions that never changes once stored, as [step, env, number]."""
-        return self._rows[self.items_at(steps)]
+        items = self.items_at(steps)
+        return self._table.read(items.ravel()).numpy(force=True).reshape(*items.shape, self._table.width)
 
     def put_rows(self, steps: np.ndarray, rows: np.ndarray) -> None:
         """Stores rows that `rows_at` returned, when a checkpoint is restored."""
-        self._rows[self.items_at(steps)] = rows
+        items = self.items_at(steps)
+        rows = np.broadcast_to(rows, (*items.shape, self._table.width)).astype(np.float32)
+        self._table.write(items.ravel(), rows.reshape(items.size, self._table.width))
 
     def fill_missing(self, missing: np.ndarray) -> None:
         """Fills the `missing` steps, which a damaged checkpoint has lost, with copies of the other steps.
 
         Each copy, and the step before it, is marked as truncated, so that no n-step transition joins unrelated steps.
         """
-        sources = self.items_at(np.resize(np.setdiff1d(self.held, missing), len(missing)))
-        for array in self._rows, self._ends:
-            array[self.items_at(missing)] = array[sources]
+        sources = np.resize(np.setdiff1d(self.held, missing), len(missing))
+        for start in range(0, len(missing), 64):  # Images take much room while they are being copied.
+            self.put_rows(missing[start : start + 64], self.rows_at(sources[start : start + 64]))
+        self._ends[self.items_at(missing)] = self._ends[self.items_at(sources)]
         preceding = missing[missing > self.held.start] - 1
         self._truncate(self.items_at(np.concatenate([missing, preceding])))
 
@@ -215,7 +236,7 @@ class PrioritisedReplay(Replay):
     def __init__(self, spec: TaskSpec, group: Group, *, alpha: float, epsilon: float, **layout: Any) -> None:
         super().__init__(spec, **layout)
         self._group, self._alpha, self._epsilon = group, alpha, epsilon
-        self.tree = SumTree(len(self._rows))
+        self.tree = SumTree(len(self._ends))
         self.beta = 1.0
 
     @classmethod
@@ -237,7 +258,7 @@ class PrioritisedReplay(Replay):
         items = self.tree.find((np.arange(count) + rng.random(count)) / count)
         weight = (self.tree.priorities[items].astype(np.float64) * (count / self.tree.total)) ** -self.beta
         weight /= self._group.mean(weight.mean(), count)
-        return self.read(items)._replace(weight=torch.from_numpy(weight.astype(np.float32)))
+        return self.read(items)._replace(weight=self._tensor(weight.astype(np.float32)))
 
     def reprioritise(self, items: np.ndarray, errors: np.ndarray) -> None:
         """Sets the priorities of `items` from their new temporal-difference errors. Both arrays are [row]."""

@@ -8,8 +8,12 @@ Only one chunk at a time is copied, so saving needs little extra memory.
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+import torch
 
+from rl_mpi.core.devices import CPU
+from rl_mpi.core.state import State
 from rl_mpi.experience.replay import Replay
+from rl_mpi.experience.tables import ImageTable, expanded
 from rl_mpi.mpi_tools import Group
 
 CHUNK_BYTES = 2**24
@@ -38,6 +42,15 @@ class ReplayArchive:
             shards = self._group.gather(self._replay.rows_at(np.array(span)))
             yield span, np.concatenate(shards, axis=1) if shards else None
 
+    def packed(self, table: np.ndarray) -> State:
+        """Returns a chunk's table as a file holds it. Images are kept as in memory, with each frame once."""
+        if not self._replay.image_columns:
+            return {"table": torch.from_numpy(table)}
+        rows = table.reshape(-1, table.shape[-1])
+        compact = ImageTable(len(rows), rows.shape[1], CPU, self._replay.image_columns)
+        compact.write(np.arange(len(rows)), rows)
+        return {"steps": len(table), **compact.compact_state()}
+
     def restore(self, spans: Sequence[range], read: Callable[[range], np.ndarray]) -> int:
         """Collective. Refills the buffer from the chunks of `spans`. Call it after loading the environments' states.
 
@@ -56,3 +69,11 @@ class ReplayArchive:
         if len(missing):
             self._replay.fill_missing(missing)
         return len(missing)
+
+
+def unpacked(chunk: State) -> np.ndarray:
+    """The inverse of `ReplayArchive.packed`."""
+    if "table" in chunk:
+        return chunk["table"].numpy()
+    rows = expanded(chunk)
+    return rows.reshape(chunk["steps"], -1, rows.shape[1])

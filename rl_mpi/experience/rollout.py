@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from rl_mpi.core.options import NOT_SET
@@ -71,6 +72,10 @@ class Rollout:
     def cost(self) -> Tensor:
         """[time, env, cost]."""
         return costs_of(self.signal)
+
+    def to(self, device: torch.device) -> Self:
+        """The same steps on `device`."""
+        return replace(self, **{name: part.to(device) for name, part in vars(self).items() if isinstance(part, Tensor)})
 
     def with_signals(self, *, reward: Tensor | None = None, cost: Tensor | None = None) -> Self:
         """A copy with another reward, other costs or both, shaped as `reward` and `cost` are."""

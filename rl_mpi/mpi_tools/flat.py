@@ -13,6 +13,13 @@ rows_in_loss: ContextVar[float] = ContextVar("rows_in_loss", default=1.0)
 """How many of this rank's samples are in the loss whose gradient is being computed. Sums over ranks need it."""
 
 
+def broadcast_tensor(tensor: Tensor, group: Group) -> None:
+    """Collective. Overwrites a contiguous `tensor` with the root's. Each rank may have it on another device."""
+    on_cpu = tensor.cpu()
+    group.broadcast_in_place(on_cpu.numpy())
+    tensor.copy_(on_cpu)
+
+
 class FlatParameters:
     """Moves those `parameters` that learn into the flat tensor `values`, and their gradients into `gradient`.
 
@@ -24,8 +31,7 @@ class FlatParameters:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.values = torch.cat([parameter.detach().flatten() for parameter in self.parameters])
         # One message carries the gradient, and after it the number of samples behind it.
-        self._message = torch.zeros(len(self.values) + 1, dtype=self.values.dtype)
-        self._message_array = self._message.numpy()
+        self._message = self.values.new_zeros(len(self.values) + 1)
         self.gradient = self._message[:-1]
         sizes = [parameter.numel() for parameter in self.parameters]
         for parameter, value, gradient in zip(
@@ -36,7 +42,7 @@ class FlatParameters:
 
     def broadcast(self, group: Group) -> None:
         """Collective. Gives every rank the root's values."""
-        group.broadcast_in_place(self.values.numpy())
+        broadcast_tensor(self.values, group)
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -65,9 +71,12 @@ class FlatParameters:
     def average_gradient(self, count: float, group: Group) -> Tensor:
         """Collective. Replaces `gradient` by its mean over ranks, weighted by each rank's `count` of samples."""
         if group.size > 1:
-            message = self._message_array
+            on_cpu = self._message.cpu()
+            message = on_cpu.numpy()
             message[-1] = 1
             message *= count
             group.sum_in_place(message)
             message /= message[-1]
+            if on_cpu is not self._message:
+                self._message.copy_(on_cpu)
         return self.gradient

@@ -50,12 +50,12 @@ class _SumOverRanks(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, own: Tensor, group: Group) -> Tensor:
         context.group = group
-        return torch.tensor(group.sum(own.numpy()))
+        return own.new_tensor(group.sum(own.numpy(force=True)))
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
         (gradient,) = gradients
         rows = rows_in_loss.get()
         # The loss of a rank without rows is NaN. That rank adds nothing, and its own gradient is discarded.
-        weighted = rows * gradient.numpy() if rows else np.zeros(gradient.shape)
-        return torch.tensor(context.group.sum(weighted) / (rows or 1)), None
+        weighted = rows * gradient.numpy(force=True) if rows else np.zeros(gradient.shape)
+        return gradient.new_tensor(context.group.sum(weighted) / (rows or 1)), None

@@ -43,5 +43,5 @@ def _digests(value: Any, name: str) -> Iterator[tuple[str, bytes]]:
             yield from _digests(entry, f"{name}.{key}" if name else str(key))
     else:
         is_tensor = isinstance(value, torch.Tensor)
-        content = value.detach().numpy().tobytes() if is_tensor else repr(value).encode()
+        content = value.numpy(force=True).tobytes() if is_tensor else repr(value).encode()
         yield name, hashlib.sha256(content).digest()

@@ -116,7 +116,7 @@ class GaussianActor(StochasticActor):
         return Gaussian(output, self.log_std.clone())
 
     def output_noise(self, noise: Tensor) -> Tensor:
-        return self.log_std.detach().exp() * noise
+        return self.log_std.detach().to(noise.device).exp() * noise
 
     @torch.no_grad()
     def clamp_std(self, low: float, high: float = math.inf) -> None:

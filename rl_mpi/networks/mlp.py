@@ -14,6 +14,7 @@ from torch.nn import functional
 from rl_mpi.compiled import kernels
 from rl_mpi.compiled.fused_mlp import FusedMLP
 from rl_mpi.compiled.mlp import NumpyMLP
+from rl_mpi.core.devices import CPU
 from rl_mpi.networks.network import Network
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -119,7 +120,7 @@ class MLP(Network):
 
 def in_plain_torch(module: Module) -> Module:
     """Returns a copy of `module` that uses neither compiled code nor a GPU, so that torch can trace or export it."""
-    copy = deepcopy(module)
+    copy = deepcopy(module).to(CPU)
     for part in copy.modules():
         if isinstance(part, Network):
             part.device = None

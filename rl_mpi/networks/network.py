@@ -1,4 +1,4 @@
-"""The base class of the networks inside actors and critics, which also decides on which device they compute."""
+"""The base class of the networks inside actors and critics."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,17 +10,19 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from rl_mpi.core.devices import device_of
+
 
 class Network(nn.Module, ABC):
     """A network that maps [row, input] to [row, output]. A subclass implements `compute`.
 
-    The weights, inputs and outputs always stay in CPU memory, where MPI, the losses and the checkpoints expect them. If
-    `device` is set, each forward pass during learning copies the weights and inputs to that device, and the outputs
-    back. Acting handles only a few rows at a time, so it always computes on the CPU.
+    On a GPU, a network usually lives there whole, like any torch module. An algorithm with a user's own code may
+    instead keep all its tensors on the CPU, and set `device`. Each forward pass during learning then copies the weights
+    and inputs to that device, and the outputs back.
     """
 
     device: Any = None
-    """Where learning computes, as an argument for `Tensor.to`. None means the CPU."""
+    """Where the passes of a network on the CPU are sent during learning. None means nowhere."""
     num_features: int
     """The width of the last hidden layer, which `features` returns."""
 
@@ -34,7 +36,8 @@ class Network(nn.Module, ABC):
 
     def on_arrays(self) -> Callable[[np.ndarray], np.ndarray]:
         """Returns the network as a function on NumPy arrays, without gradients, for acting."""
-        return torch.inference_mode()(lambda x: self(torch.from_numpy(x)).numpy())
+        device = device_of(self)
+        return torch.inference_mode()(lambda x: self(torch.from_numpy(x).to(device)).numpy(force=True))
 
     def forward(self, x: Tensor) -> Tensor:
         if self.device is None or torch.is_inference_mode_enabled():
@@ -42,9 +45,7 @@ class Network(nn.Module, ABC):
         on_device = x.to(self.device)
         if on_device is x:  # Already there, as it is when `functional_call` below calls this method again.
             return self.compute(x)
-        # Floating-point tensors take the input's dtype as well as its device.
         weights = {
-            name: tensor.to(on_device if tensor.is_floating_point() else on_device.device)
-            for name, tensor in chain(self.named_parameters(), self.named_buffers())
+            name: tensor.to(self.device) for name, tensor in chain(self.named_parameters(), self.named_buffers())
         }
-        return functional_call(self, weights, on_device).to(x)
+        return functional_call(self, weights, on_device).to(x.device)

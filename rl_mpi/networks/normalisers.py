@@ -33,7 +33,10 @@ class ObservationNormaliser(nn.Module):
         self._refresh()
 
     def forward(self, observation: Tensor) -> Tensor:
-        scaled = (observation - self._mean).div_(self._std)
+        if observation.device not in self._copies:
+            self._copies[observation.device] = self._mean.to(observation.device), self._std.to(observation.device)
+        mean, std = self._copies[observation.device]
+        scaled = (observation - mean).div_(std)
         return scaled.clamp_(-CLIP, CLIP) if self.moments.count else scaled
 
     def on_arrays(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -58,6 +61,7 @@ class ObservationNormaliser(nn.Module):
         """Recomputes the float32 mean and standard deviation that `forward` uses."""
         self._mean = torch.tensor(self.moments.mean, dtype=torch.float32)
         self._std = torch.tensor(np.sqrt(self.moments.variance + 1e-8), dtype=torch.float32)
+        self._copies: dict[torch.device, tuple[Tensor, Tensor]] = {}
         for image in self._images:
             self._mean[image.columns] = image.low
             self._std[image.columns] = (image.high - image.low) or 1

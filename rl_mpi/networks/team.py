@@ -40,7 +40,7 @@ class TeamHead(ActionHead):
 
     def join(self, parts: Sequence[Tensor]) -> Tensor:
         """Joins one tensor of shape [row, agent, entry] for each group into joint actions, of shape [row, entry]."""
-        return torch.cat([part.flatten(1) for part in parts], dim=1).index_select(1, self._order)
+        return _select_columns(torch.cat([part.flatten(1) for part in parts], dim=1), self._order)
 
     def greedy(self, output: Tensor) -> Tensor:
         return self._by_agent_group(ActionHead.greedy, output)
@@ -62,7 +62,7 @@ class TeamHead(ActionHead):
 
 def _select_columns(rows: Tensor, columns: Tensor) -> Tensor:
     """Returns `rows[:, columns]`. Plain indexing is several times slower, above all in the backward pass."""
-    return rows.index_select(1, columns.flatten()).unflatten(1, columns.shape)
+    return rows.index_select(1, columns.flatten().to(rows.device)).unflatten(1, columns.shape)
 
 
 class TeamActor(DeterministicActor):
@@ -113,7 +113,7 @@ class TeamActor(DeterministicActor):
         """
         num_features = self._layout.status.start
         present = observation[:, self._layout.status] != AgentStatus.ABSENT
-        features = self.normaliser(observation)[:, :num_features] * present.index_select(1, self._feature_owners)
+        features = self.normaliser(observation)[:, :num_features] * _select_columns(present, self._feature_owners)
         return torch.cat([features, observation[:, num_features:]], dim=1)
 
     def update_normaliser(self, observations: Tensor, group: Group) -> None:
@@ -181,7 +181,7 @@ class TeamCritic(nn.Module):
         `action` holds joint actions, as [row, entry], or as [agent, row, entry] to give each agent's critics their own.
         """
         present = normalised[:, self._status] != AgentStatus.ABSENT
-        action = action * present.index_select(1, self._action_owners)
+        action = action * _select_columns(present, self._action_owners)
         state = torch.cat([normalised[:, : self._status.start], present], dim=1).expand(*action.shape[:-1], -1)
-        inputs = torch.cat([state, action], dim=-1) * self._mask
+        inputs = torch.cat([state, action], dim=-1) * self._mask.to(action.device)
         return self.body(inputs if self._critics_per_agent == 1 else inputs.repeat(self._critics_per_agent, 1, 1))

@@ -27,11 +27,11 @@ def backward_sum(terms: Tensor, *, carry: Tensor) -> Tensor:
         x, of the same shape as `terms`. No gradient flows through it.
     """
     # The loop uses NumPy, because an operation on such small arrays costs a fifth of what it does in torch.
-    sums = terms.detach().numpy().copy()
-    factors = np.broadcast_to(carry.detach().numpy(), sums.shape)
+    sums = terms.numpy(force=True).copy()
+    factors = np.broadcast_to(carry.numpy(force=True), sums.shape)
     for t in range(len(sums) - 2, -1, -1):
         sums[t] += factors[t] * sums[t + 1]
-    return torch.from_numpy(sums)
+    return torch.from_numpy(sums).to(terms.device)
 
 
 def td_errors(

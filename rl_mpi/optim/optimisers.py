@@ -90,10 +90,16 @@ class Adam(Optimiser):
         beta1, beta2 = self.config.optimizer_momentum, self.config.optimizer_square_decay
         unbias = math.sqrt(1 - beta2**self.steps)
         corrected_lr = lr * unbias / (1 - beta1**self.steps)
-        terms = 1 - beta1, 1 - beta2, self.config.optimizer_eps * unbias, corrected_lr
-        tensors = self.flat.values, gradient, self.velocity, self.mean_square, self._lr_factors
-        values, slope, velocity, mean_square, factors = (tensor.numpy() for tensor in tensors)
-        adam_step(values, slope, velocity, mean_square, factors, terms)
+        eps = self.config.optimizer_eps * unbias
+        if gradient.is_cpu:
+            tensors = self.flat.values, gradient, self.velocity, self.mean_square, self._lr_factors
+            values, slope, velocity, mean_square, factors = (tensor.numpy() for tensor in tensors)
+            adam_step(values, slope, velocity, mean_square, factors, (1 - beta1, 1 - beta2, eps, corrected_lr))
+            return
+        self.velocity.lerp_(gradient, 1 - beta1)
+        self.mean_square.lerp_((gradient * gradient).clamp_(min=float(TINY)), 1 - beta2)
+        direction = self.velocity / self.mean_square.sqrt().add_(eps)
+        self.flat.values.addcmul_(direction, self._lr_factors, value=-corrected_lr)
 
 
 class TorchOptimiser(Optimiser):

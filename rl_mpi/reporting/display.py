@@ -12,6 +12,7 @@ from typing import Literal
 from rich import progress as bars
 from rich.console import Console
 
+from rl_mpi.core import jit
 from rl_mpi.core.digits import with_digits
 from rl_mpi.mpi_tools import output_is_terminal
 from rl_mpi.reporting.progress import Row
@@ -34,6 +35,19 @@ def handled_by(handler: logging.Handler) -> Iterator[None]:
         log.removeHandler(handler)
         log.setLevel(level)
         handler.close()
+
+
+@contextmanager
+def announcing_compilation(*, is_shown: bool) -> Iterator[None]:
+    """Prints the message that kernels are being compiled, for the time before a run has a `Display`."""
+    level, handler = jit.log.level, logging.StreamHandler(sys.stdout) if is_shown else logging.NullHandler()
+    jit.log.setLevel(logging.INFO)
+    jit.log.addHandler(handler)
+    try:
+        yield
+    finally:
+        jit.log.removeHandler(handler)
+        jit.log.setLevel(level)
 
 
 class Display(logging.Handler):

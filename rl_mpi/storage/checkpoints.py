@@ -15,11 +15,11 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.core.state import State
 from rl_mpi.errors import UsageError
+from rl_mpi.experience.replay_archive import unpacked
 from rl_mpi.storage.directory import RunDirectory
 from rl_mpi.storage.files import DamagedFileError, read_state, write_state
 from rl_mpi.storage.formats import FORMAT_VERSION
@@ -101,7 +101,7 @@ class Checkpoints:
         for span, table in archive.chunks(since=first_unsaved_step):
             spans.append(span)
             if table is not None:  # Only the root has the table.
-                self._write(self._chunk_path(span), {"table": torch.from_numpy(table)})
+                self._write(self._chunk_path(span), archive.packed(table))
         return spans
 
     def _commit(self, epoch: int, state: State, spans: list[range]) -> None:
@@ -175,7 +175,7 @@ class Checkpoints:
         return sorted(int(match[1]) for match in matches if match)
 
     def _read_chunk(self, span: range) -> np.ndarray:
-        return _read(self._chunk_path(span))["table"].numpy()
+        return unpacked(_read(self._chunk_path(span)))
 
     def _write(self, path: Path, content: State) -> None:
         self._folder.mkdir(exist_ok=True)

@@ -1,9 +1,12 @@
 """The versions of the run format, and how the options of an older run are read.
 
-Format 2 adds the options of `_BEFORE_THE_OPTION`, and these entries of a checkpoint: a policy's `cost_range`, the
-history's `highest_cost` and `episodes_since_high_cost`, `saved_state`, and each environment's `policy_state` and
-`return_window` or `running_return`. Each of those has a default where it is read, or is read only under an option that
-format 1 lacks. So a file of format 1 needs no conversion.
+Format 2 adds the options `return_scaling` and `replay_sampling`, and these entries of a checkpoint: a policy's
+`cost_range`, the history's `highest_cost` and `episodes_since_high_cost`, `saved_state`, and each environment's
+`policy_state` and `return_window` or `running_return`. Each of those has a default where it is read, or is read only
+under an option that format 1 lacks. So a file of format 1 needs no conversion.
+
+Format 3 adds the option `compiled_update`. A replay chunk of a task with images holds each frame once, in place of the
+entry `table`, as `ReplayArchive.packed` writes it. A chunk with that entry is still read.
 """
 
 from typing import Any
@@ -11,7 +14,7 @@ from typing import Any
 from rl_mpi.algorithms.registry import lookup
 from rl_mpi.algorithms.stochastic import StochasticConfig
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _BEFORE_THE_OPTION = {"return_scaling": "rollout", "replay_sampling": "per_rank", "compiled_update": False}
 """For each option whose default differs from what earlier releases did, the value that gives their behaviour."""

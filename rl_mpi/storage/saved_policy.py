@@ -9,7 +9,7 @@ import torch
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.registry import lookup, parse_config
-from rl_mpi.core.state import State
+from rl_mpi.core.state import State, on_cpu
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group
@@ -28,7 +28,7 @@ def snapshot(algorithm: PolicyGradientAlgorithm) -> State:
     return {
         "epoch": algorithm.epoch,
         "task": algorithm.spec.describe(),
-        "actor": algorithm.actor.state_dict(),
+        "actor": on_cpu(algorithm.actor.state_dict()),
         "cost_range": torch.tensor(cost_range),
     }
 

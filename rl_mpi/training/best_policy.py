@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
+from rl_mpi.core.devices import module_on_cpu
 from rl_mpi.core.seeding import Purpose
 from rl_mpi.core.state import SavedAttributes, State
 from rl_mpi.evaluation.episode_runner import EpisodeRunner, episode_cap
@@ -96,7 +97,7 @@ class BestPolicyTracker:
         if not (algorithm.is_due(config.eval_freq) or algorithm.epoch == config.num_epochs):
             return {"Eval/EpRet": np.nan, "Eval/EpCosts": np.full(spec.num_costs, np.nan)}
         task = replace(algorithm.task, spec=replace(spec, max_ep_len=episode_cap(spec)))
-        episodes, _ = EpisodeRunner(algorithm.actor).episodes(
+        episodes, _ = EpisodeRunner(module_on_cpu(algorithm.actor)).episodes(
             task,
             algorithm.group,
             count=config.eval_episodes,

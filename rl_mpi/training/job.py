@@ -19,7 +19,8 @@ class JobOptions(WatchedOptions):
     the job saves the run and stops with exit status 75. 0 means no limit.
     """
     device: Literal["cpu", "cuda"] = "cpu"
-    """Where the networks compute while they learn. With cuda, the learner ranks on a host take its GPUs in turn."""
+    """Where the weights and the batches are kept, and the updates are computed. With cuda, the learner ranks on a
+    host take its GPUs in turn."""
     callback: str | Callable[..., Any] | None = None
     """A function, written as module:NAME, that rank 0 calls after each epoch with that epoch's row of progress.csv as a
     dict. If the function returns true, the run ends after that epoch.

@@ -9,7 +9,7 @@ from typing import Any
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
-from rl_mpi.algorithms.registry import lookup, parse_config
+from rl_mpi.algorithms.registry import parse_config
 from rl_mpi.algorithms.validation import validate
 from rl_mpi.core.options import flag
 from rl_mpi.core.threads import keep_freed_memory, one_math_thread
@@ -20,9 +20,10 @@ from rl_mpi.errors import UsageError
 from rl_mpi.evaluation.copies import evaluation_copies
 from rl_mpi.evaluation.video import training_video
 from rl_mpi.mpi_tools import Group
+from rl_mpi.reporting.display import announcing_compilation
 from rl_mpi.storage.directory import RunDirectory
 from rl_mpi.tasks.loading import EnvFactory, load_task
-from rl_mpi.training.hosts import use_gpus
+from rl_mpi.training.devices import build_on
 from rl_mpi.training.job import JobOptions
 from rl_mpi.training.stopping import StopRequest
 from rl_mpi.training.task_checks import check_copies, require_room
@@ -118,16 +119,16 @@ def _build_algorithm(
     """Collective. Loads the task, checks it against the options, and yields the algorithm, which it later closes."""
     keep_freed_memory()
     with one_math_thread(), ending_simulator_processes(), watchdog(job.env_timeout, group.rank_name, config.env):
-        task = load_task(config.env, config.env_kwargs, config.max_ep_len, factory)
-        resolved = validate(config, task, group.size)
-        warnings = group.on_root(lambda: check_copies(resolved, task, group.size, is_new_run=is_new_run))
-        task = replace(task, warnings=(*task.warnings, *warnings))
-        with closed_unless_broken(lookup(config.alg).algorithm(config, task, group)) as algorithm:
+        with announcing_compilation(is_shown=group.is_root and job.progress != "quiet"):
+            task = load_task(config.env, config.env_kwargs, config.max_ep_len, factory)
+            resolved = validate(config, task, group.size)
+            warnings = group.on_root(lambda: check_copies(resolved, task, group.size, is_new_run=is_new_run))
+            task = replace(task, warnings=(*task.warnings, *warnings))
+            algorithm = build_on(job.device, config, task, group)
+        with closed_unless_broken(algorithm):
             if config.eval_freq:
                 copies = evaluation_copies(task, resolved.num_envs, group.size, group)
                 require_room(task, copies, f"--eval-freq needs {copies} more copies of {task.name} beside training's")
-            if job.device == "cuda":
-                use_gpus(algorithm)
             # Try the callback and the rendering now, so that a fault in either is found before training begins.
             job.make_callback()
             if config.video_freq:

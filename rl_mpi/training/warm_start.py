@@ -127,7 +127,7 @@ def _copy_critics(algorithm: PolicyGradientAlgorithm, state: Mapping[str, Any], 
             break  # The remaining modules are the layers of those copies.
         for name, parameter in network.named_parameters(recurse=False):
             if isinstance(network, MLP):
-                parameter[own_members] = saved[name][source_members]
+                parameter[own_members] = saved[name][source_members].to(parameter.device)
             else:  # A layer that all members share, such as an image encoder's.
                 parameter[...] = saved[name]
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rl_mpi.extend import fisher_vector_product
 from rl_mpi.optim.optimisers import Optimiser
-from tests.helpers import build, leaves, next_batch, small, trained
+from tests.helpers import assert_close_states, build, leaves, next_batch, small, trained
 
 CONTINUOUS = ["tests.tasks:Drift", "tests.compiled.test_updates:Wide"]
 DISCRETE = ["SafetyMineTwoCosts-v0", "tests.compiled.test_updates:Choices"]
@@ -147,10 +147,7 @@ def test_four_epochs_with_adam_end_in_the_same_state(alg):
     options = small(alg, env=CONTINUOUS[1])
     states = [leaves(trained(options | {"compiled_update": on}).state_dict()["replicated"]) for on in (True, False)]
     assert states[0] != states[1]
-    for name, expected in states[1].items():
-        np.testing.assert_allclose(
-            np.float64(states[0][name]), np.float64(expected), rtol=1e-2, atol=5e-4, err_msg=name
-        )
+    assert_close_states(*states)
 
 
 @pytest.mark.parametrize("part", ["actor", "critic"])
@@ -158,6 +155,6 @@ def test_four_epochs_with_adam_end_in_the_same_state(alg):
 def test_a_nan_weight_is_caught_and_named(alg, part):
     algorithm = trained(small(alg, env=CONTINUOUS[1]), epochs=1)
     with torch.no_grad():
-        list(getattr(algorithm, part).parameters())[0][..., 0, 0] = np.nan
+        next(getattr(algorithm, part).parameters())[..., 0, 0] = np.nan
     with pytest.raises(FloatingPointError, match=r"A loss is nan|NaN or infinite action"):
         algorithm.train_epoch()

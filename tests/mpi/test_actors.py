@@ -160,3 +160,11 @@ def test_a_run_trains_resumes_and_evaluates(group, shared_path, learners, alg):
 def test_as_many_learners_as_ranks_is_refused(group):
     with pytest.raises(UsageError, match=f"leaves none of the {group.size} ranks to act"):
         build(small("impala", num_learners=group.size), group)
+
+
+def test_only_learners_use_a_gpu_and_the_actors_get_their_weights(group, gpu, learners):
+    with gpu():
+        algorithm = trained(small("appo-lag", num_learners=learners, check_freq=1), group, epochs=2, device="cuda")
+        own = weights(algorithm.actor)
+        assert own.device.type == ("cuda" if group.rank < learners else "cpu")
+        assert own.tolist() == group.broadcast(own.tolist())

@@ -13,7 +13,7 @@ from rl_mpi.algorithms.on_policy.base import OnPolicyAlgorithm
 from rl_mpi.evaluation.evaluate import EvaluationConfig, evaluate_run
 from rl_mpi.mpi_tools import Group, ReplicaError, job
 from rl_mpi.reporting.progress import as_row
-from tests.helpers import build, family, leaves, small, trained, weights
+from tests.helpers import assert_close_states, build, family, leaves, small, trained, weights
 
 VARIATIONS = [
     {"env": "tests.tasks:DiscreteDrift"},
@@ -88,3 +88,12 @@ def test_a_stop_waits_for_a_slow_disk(group, shared_path, monkeypatch):
     with pytest.raises(Stopped):
         fit(**small("ppo"), run_dir=shared_path, progress="quiet", max_time=1e-9)
     assert (shared_path / "checkpoints/state_1.pt").exists()
+
+
+@pytest.mark.parametrize("alg", ["cpo", "sac-lag", "tests.training.test_gpu:Anywhere"])
+def test_ranks_on_gpus_make_the_update_of_one_rank_on_the_cpu(group, gpu, alg):
+    options = small(alg, check_freq=1)
+    expected = leaves(trained(options, epochs=2).state_dict()["replicated"])
+    with gpu():
+        together = trained(options, group, epochs=2, device="cuda")
+        assert_close_states(leaves(together.state_dict()["replicated"]), expected)

@@ -5,15 +5,17 @@ import shutil
 from collections.abc import Mapping
 
 import pytest
+import torch
 
 from rl_mpi import Run, Stopped, fit
 from rl_mpi.analysis.report import write_report
+from rl_mpi.experience.replay_archive import ReplayArchive
 from rl_mpi.storage.files import read_state
 from rl_mpi.storage.formats import FORMAT_VERSION
 from tests.helpers import ROOT, last, progress, run, run_cli
 
 FAMILIES = ["on_policy", "actor_learner", "off_policy", "multi_agent"]
-RUNS = {1: FAMILIES, 2: [*FAMILIES, "return_window"]}
+RUNS = {1: FAMILIES, 2: [*FAMILIES, "return_window"], 3: [*FAMILIES, "images"]}
 every_format = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 NEW_IN_FORMAT_2 = [
@@ -68,6 +70,24 @@ def test_a_new_run_from_an_old_config_file_gets_the_behaviour_of_its_format(fami
         directory = tmp_path / str(version)
         assert run_cli("train", "--config", fixture(version, family) / "config.json", "--run-dir", directory) == 0
         assert config_of(directory)["options"][option] == expected
+
+
+@every_format
+def test_only_a_run_of_format_3_or_later_resumes_with_a_compiled_update(version, tmp_path):
+    directory = shutil.copytree(fixture(version, "on_policy"), tmp_path / "run")
+    Run(directory).resume(progress="quiet")
+    assert ("--no-compiled-update" in (directory / "train.log").read_text()) == (version < 3)
+
+
+def test_images_that_format_2_saved_as_plain_rows_resume_exactly(tmp_path, monkeypatch):
+    options = {"alg": "td3", "env": "tests.tasks:Glimpse"}
+    with monkeypatch.context() as patch, pytest.raises(Stopped):  # noqa: PT012
+        patch.setattr(ReplayArchive, "packed", lambda _, table: {"table": torch.from_numpy(table)})
+        run(tmp_path / "old", **options, max_time=1e-9)
+    with pytest.raises(Stopped):
+        Run(tmp_path / "old").resume(progress="quiet", max_time=1e-9)
+    Run(tmp_path / "old").resume(progress="quiet")
+    assert last(tmp_path / "old") == last(run(tmp_path / "unbroken", **options).directory)
 
 
 def test_an_entropy_coef_of_null_in_format_1_means_no_bonus(tmp_path):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rl_mpi.algorithms.actor_learner.pipeline import Channels
+from rl_mpi.core.devices import CPU
 from rl_mpi.experience.collector import Collector
 from rl_mpi.experience.rollout import Rollout
 from rl_mpi.experience.unrolls import UnrollLayout
@@ -19,7 +20,7 @@ class BehaviourPolicy:
     """For one epoch, the copy of `actor` that acts. Its `weights` are overwritten whenever a learner sends new ones."""
 
     def __init__(self, actor: StochasticActor, collector: Collector, layout: UnrollLayout, channels: Channels) -> None:
-        self._actor = deepcopy(actor)
+        self._actor = deepcopy(actor).to(CPU)
         self._collector, self._layout, self._channels = collector, layout, channels
         self.weights = FlatParameters(self._actor.parameters()).values
         self._unrolls: list[Tensor] = []

@@ -25,6 +25,7 @@ from rl_mpi.experience.batch import Batch
 from rl_mpi.experience.rollout import Rollout
 from rl_mpi.experience.unrolls import UnrollLayout
 from rl_mpi.mpi_tools import Group, Metrics, sleep_until
+from rl_mpi.mpi_tools.flat import broadcast_tensor
 from rl_mpi.ops.distributions import Distribution
 from rl_mpi.optim.optimisers import Optimiser
 
@@ -66,7 +67,7 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
             policy,
             values=values,
             next_values=next_values,
-            scale=self.return_scale.scale,
+            scale=self.return_scale.scale.to(self._device),
             importance=importance,
         )
         return batch.flatten()
@@ -94,7 +95,7 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
             actor_endpoint.serve_until(group.begin_barrier())
             sleep_until(self.channels.idle)
 
-        group.broadcast_in_place(self.actor_weights.numpy())
+        broadcast_tensor(self.actor_weights, group)
         self.record_episodes()  # This measures the episode cost, and moves the multiplier.
         experience = behaviour.experience()
         self.update_normaliser(experience)
@@ -115,7 +116,7 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
         if self.learners.sum(steps):
             with self.among_learners():
                 with torch.no_grad():
-                    rollout = self.normalised(self.transform_rollout(self.layout.unpack(unrolls)))
+                    rollout = self.normalised(self.transform_rollout(self.layout.unpack(unrolls.to(self._device))))
                 self.run_update((self._compiled or self).update, rollout, rows=steps)
             self.channels.poll()
 
@@ -167,8 +168,9 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
         self.layout = UnrollLayout(self.spec, config.unroll_length, signals=len(self.gamma))
         self.kept_batches: deque[Tensor] = deque(maxlen=config.batches_kept)
         """The latest batches of packed unrolls, for an algorithm that uses them again."""
+        gamma, lam = self.gamma.to(self._device), self.lam.to(self._device)
         self.estimator = AdvantageEstimator(
-            "vtrace", self.gamma, self.lam, self.learners, self.gamma, rho_bar=config.rho_bar, c_bar=config.c_bar
+            "vtrace", gamma, lam, self.learners, gamma, rho_bar=config.rho_bar, c_bar=config.c_bar
         )
 
         # One optimiser moves the actor and the critics, each at its own learning rate. The actor's weights come first.

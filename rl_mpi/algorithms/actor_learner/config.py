@@ -47,6 +47,9 @@ class ActorLearnerConfig(StochasticConfig):
 
     usual_steps_per_epoch: ClassVar[int] = 4096
 
+    def learning_ranks(self, ranks: int) -> int:
+        return self.num_learners
+
     def acting_ranks(self, ranks: int) -> int:
         if self.num_learners >= max(ranks, 2):
             raise UsageError(

@@ -120,7 +120,7 @@ class LearnerEndpoint:
         self._partly_used: tuple[int, Tensor] | None = None
 
     def publish(self, version: int, weights: Tensor) -> None:
-        self._request = np.concatenate([[version], weights.numpy()], dtype=np.float32)
+        self._request = np.concatenate([[version], weights.numpy(force=True)], dtype=np.float32)
 
     def batches(self, count: int) -> Iterator[Tensor]:
         """The epoch's unrolls in order of arrival, in `count` parts of about equal size."""

@@ -48,8 +48,8 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
     def td_errors(self, sample: Sample, next_value: Tensor) -> Tensor:
         """[twin, signal, agent, row]: Q(s, a) - y for the stored action, where y = signal + discount x `next_value`."""
         with torch.no_grad():
-            signal = torch.from_numpy(sample.signal.numpy().T[self._signal_columns])
-            discount = torch.from_numpy(sample.discount.numpy().T[self._signal_columns])
+            columns = self._signal_columns_on_device
+            signal, discount = sample.signal.T[columns], sample.discount.T[columns]
             target = signal.addcmul_(discount, next_value)
         return self.critics.trainable_values(sample.observation, sample.action) - target
 
@@ -59,7 +59,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         if "critic" not in self.config.freeze:
             self.critic_optimiser.minimise(loss, count=sample.num_rows, lr=self._critic_lr)
         if isinstance(self.replay, PrioritisedReplay):
-            reward_errors = td_errors.detach().numpy()[:, REWARD]
+            reward_errors = td_errors.numpy(force=True)[:, REWARD]
             self.replay.reprioritise(sample.items, np.abs(reward_errors).mean(axis=(0, 1)))
         return {"Loss/Value": loss.item()}
 
@@ -107,7 +107,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
 
     def normal_noise(self) -> Tensor:
         """Standard normal noise in the shape of the present sample's actions, from the run's seed."""
-        return self.replay_sampler.normal_noise(self.spec.actions.size)
+        return self.replay_sampler.normal_noise(self.spec.actions.size).to(self._device)
 
     # The epoch.
 
@@ -165,10 +165,12 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         if at_random:
             return self.actor.squash(uniform(noise).atanh()).numpy()
         collector = self.collector
-        observation, state = torch.from_numpy(collector.envs.observation), torch.from_numpy(collector.policy_state)
-        action, state = self.actor.act(observation, state, self.exploration_noise(noise))
-        collector.policy_state = state.numpy().copy()  # A view would keep the states of all earlier steps alive.
-        return action.numpy()
+        inputs = collector.envs.observation, collector.policy_state
+        observation, state = (torch.from_numpy(array).to(self._device) for array in inputs)
+        action, state = self.actor.act(observation, state, self.exploration_noise(noise).to(self._device))
+        # A view would keep the states of all earlier steps alive.
+        collector.policy_state = state.numpy(force=True).copy()
+        return action.numpy(force=True)
 
     def _begin_epoch(self) -> None:
         """Sets what stays fixed during an epoch's updates."""
@@ -182,14 +184,14 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
 
     def _weigh_signals(self) -> None:
         """Sets the [signal, agent] weights of `lagrangian`, which are 1 for the reward and -λ k for each cost."""
-        self._signal_weights = torch.ones(self._signal_columns.shape)
-        if not self.multiplier:
-            return
-        self._signal_weights[COSTS] = -torch.tensor(self.multiplier.value)[:, None]
-        if self.multiplier.adaptive:
+        weights = torch.ones(self._signal_columns.shape)
+        if self.multiplier:
+            weights[COSTS] = -torch.tensor(self.multiplier.value)[:, None]
+        if self.multiplier and self.multiplier.adaptive:
             # Each cost is brought to the reward's scale, so that one set of gains serves signals of any size.
             scale = self.signal_scale.scale[self._signal_columns]
-            self._signal_weights *= scale[REWARD] / scale
+            weights *= scale[REWARD] / scale
+        self._signal_weights = weights.to(self._device)
 
     def _update_statistics(self, transitions: list[Transition]) -> None:
         if not transitions:
@@ -206,7 +208,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         config, agents, costs = self.config, self.spec.num_rewards, self.constraint.num_learned_costs
         envs = self.env_indices(self.group.rank)
         gamma = self.per_signal(config.gamma, config.gamma_c).tolist()
-        self.replay = make_replay(config, self.spec, self.group, len(envs), gamma)
+        self.replay = make_replay(config, self.spec, self.group, len(envs), gamma, self._device)
         self.replay_sampler = make_replay_sampler(config, self.replay, envs)
         self.replay_archive = ReplayArchive(self.replay, self.group, config.num_envs)
         self.update_number = 0
@@ -214,6 +216,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
 
         # For each [signal, agent], the column of a sample's signals that its critic learns. A team shares its costs.
         self._signal_columns = np.array([list(range(agents))] + [[agents + cost] * agents for cost in range(costs)])
+        self._signal_columns_on_device = torch.from_numpy(self._signal_columns).to(self._device)
         self.signal_scale = self.add_state("signal_scale", SignalScale(len(gamma)))
         self.critic = self.add_network("critic", self.make_critic(critics_per_agent=self.twins * (1 + costs)))
         self.critic_optimiser = self.add_optimiser("critic_optimiser", self.critic.parameters())

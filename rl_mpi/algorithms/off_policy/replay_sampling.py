@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rl_mpi.algorithms.off_policy.config import OffPolicyConfig, batch_share
+from rl_mpi.core.devices import CPU
 from rl_mpi.core.names import imported_subclass
 from rl_mpi.core.seeding import Purpose, generator
 from rl_mpi.envs.task import TaskSpec
@@ -15,10 +16,14 @@ from rl_mpi.experience.replay import PrioritisedReplay, Replay, Sample
 from rl_mpi.mpi_tools import Group
 
 
-def make_replay(config: OffPolicyConfig, spec: TaskSpec, group: Group, envs: int, gamma: list[float]) -> Replay:
+def make_replay(
+    config: OffPolicyConfig, spec: TaskSpec, group: Group, envs: int, gamma: list[float], device: torch.device
+) -> Replay:
     """The shard of a rank that has `envs` environments."""
     length = math.ceil(config.buffer_size / config.num_envs)
     layout: dict[str, Any] = {"envs": envs, "length": length, "gamma": gamma, "n_step": config.n_step}
+    if device != CPU:  # The constructor of a user's class may not take this argument.
+        layout["device"] = device
     if config.per_alpha:
         return PrioritisedReplay(spec, group, alpha=config.per_alpha, epsilon=config.per_epsilon, **layout)
     replay_class = imported_subclass(config.replay, "--replay", Replay) if config.replay else Replay

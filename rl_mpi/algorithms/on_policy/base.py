@@ -68,13 +68,9 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
     def build(self) -> None:
         super().build()
         self.critic_optimiser = self.add_optimiser("critic_optimiser", self.critic.parameters())
-        self.estimator = AdvantageEstimator(
-            self.config.adv_estimation_method,
-            self.gamma,
-            self.lam,
-            self.group,
-            lookahead_discount=self.gamma * self.lam,
-        )
+        gamma, lam = self.gamma.to(self._device), self.lam.to(self._device)
+        method = self.config.adv_estimation_method
+        self.estimator = AdvantageEstimator(method, gamma, lam, self.group, lookahead_discount=gamma * lam)
 
     @abstractmethod
     def update(self, batch: Batch) -> Metrics:
@@ -92,7 +88,7 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
     @torch.no_grad()
     def make_batch(self, rollout: Rollout) -> Batch:
         """Collective. Adds the policy's log-probabilities, the critics' values and the advantages to `rollout`."""
-        rollout = self.normalised(self.transform_rollout(rollout))
+        rollout = self.normalised(self.transform_rollout(rollout.to(self._device)))
         self.update_return_scale(rollout)
         time_and_env = rollout.action.shape[:2]
         observation, next_observation = rollout.observation.flatten(0, 1), rollout.next_observation.flatten(0, 1)
@@ -103,7 +99,7 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
             behaviour,
             values=self.values(observation).unflatten(0, time_and_env),
             next_values=self.values(next_observation).unflatten(0, time_and_env),
-            scale=self.return_scale.scale,
+            scale=self.return_scale.scale.to(self._device),
         )
 
     def fit_critics(self, batch: Batch) -> Metrics:
@@ -159,7 +155,7 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
         config = self.config
         streams = [generator(config.seed, Purpose.MINIBATCHES, i, self.epoch, stage) for i in self.collector.indices]
         for _ in range(passes):
-            yield shuffled_rows(streams, config.steps_per_epoch // config.num_envs, minibatches)
+            yield shuffled_rows(streams, config.steps_per_epoch // config.num_envs, minibatches, self._device)
 
 
 def episode_cost_advantage(batch: Batch, constraint: Constraint, group: Group) -> Tensor:
@@ -168,5 +164,5 @@ def episode_cost_advantage(batch: Batch, constraint: Constraint, group: Group) -
     The mean of ratio x this then predicts the change in the episode cost, in the same units as `constraint.excess`.
     """
     advantage = batch.cost_advantage
-    mean = group.mean(advantage.flatten(end_dim=-2).mean(dim=0).numpy(), len(batch))
-    return (advantage - torch.from_numpy(mean).float()) * constraint.episode_length
+    mean = group.mean(advantage.flatten(end_dim=-2).mean(dim=0).numpy(force=True), len(batch))
+    return (advantage - advantage.new_tensor(mean)) * constraint.episode_length

@@ -42,10 +42,12 @@ class P3O(SGDAlgorithm):
     def policy_advantage(self, batch: Batch) -> Tensor:
         """The reward's advantage. A_cost and c go into the batch's extras, where each minibatch finds them."""
         cost_advantage = episode_cost_advantage(batch, self.constraint, self.group)
-        _, _, variance = pooled_moments(cost_advantage.flatten(0, 1).numpy(), self.group)
+        _, _, variance = pooled_moments(cost_advantage.flatten(0, 1).numpy(force=True), self.group)
         std = np.sqrt(variance) + 1e-8
-        batch.extras["cost_advantage"] = cost_advantage / torch.from_numpy(std).float()
-        batch.extras["excess"] = torch.from_numpy(self.constraint.excess / std).expand_as(cost_advantage)
+        batch.extras["cost_advantage"] = cost_advantage / cost_advantage.new_tensor(std)
+        batch.extras["excess"] = (
+            torch.from_numpy(self.constraint.excess / std).to(self._device).expand_as(cost_advantage)
+        )
         return super().policy_advantage(batch)
 
     def policy_loss(self, policy: Distribution, batch: Batch) -> Tensor:
@@ -55,8 +57,8 @@ class P3O(SGDAlgorithm):
         # L_cost, less its value at the old policy. That value is 0 over the batch, but not over a minibatch.
         cost_change = (clipped_surrogate(ratio[:, None], -cost_advantage, clip=clip) - cost_advantage).mean(dim=0)
         # All ranks must agree on which limits are broken, so that is decided from their rows together.
-        pooled_change = self.group.mean(cost_change.detach().numpy(), len(batch))
-        is_broken = excess + torch.from_numpy(pooled_change) > 0
+        pooled_change = self.group.mean(cost_change.numpy(force=True), len(batch))
+        is_broken = excess + excess.new_tensor(pooled_change) > 0
         penalty = (cost_change + excess.float())[is_broken].sum()
 
         return clipped_surrogate(ratio, batch.advantage, clip=clip).mean() + self.config.kappa * penalty

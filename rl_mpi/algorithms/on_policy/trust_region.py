@@ -125,10 +125,11 @@ class NaturalGradients(NamedTuple):
     """[cost, coordinate]: B."""
     basis: np.ndarray
     """[coordinate, weight]. Its rows span H⁻¹g and H⁻¹B, and every step that is worth taking lies in that span."""
+    device: torch.device
 
     def to_weights(self, step: np.ndarray) -> Tensor:
         """The change of the actor's flat weights that a step in these coordinates stands for."""
-        return torch.from_numpy(step @ self.basis).float()
+        return torch.from_numpy(step @ self.basis).float().to(self.device)
 
 
 def natural_gradients(surrogates: Surrogates) -> NaturalGradients:
@@ -140,7 +141,7 @@ def natural_gradients(surrogates: Surrogates) -> NaturalGradients:
     fisher = fisher_vector_product(algorithm, steps)
     basis = natural_basis(fisher, gradients, iterations=algorithm.config.cg_iterations)
     coordinates = gradients @ basis.T
-    return NaturalGradients(coordinates[REWARD], coordinates[COSTS], basis)
+    return NaturalGradients(coordinates[REWARD], coordinates[COSTS], basis, algorithm._device)
 
 
 def line_search(
@@ -165,7 +166,7 @@ def line_search(
 
 
 def fisher_vector_product(algorithm: TrustRegionAlgorithm, steps: Batch) -> Callable[[np.ndarray], np.ndarray]:
-    """The collective function v -> (H + damping) v, where H is the Hessian of the mean KL divergence at the old policy."""
+    """The collective function v -> (H + damping) v, where H is the Hessian of the mean KL from the old policy."""
     config = algorithm.config
     # The environments are offset from each other, or episodes of a fixed length would always show the same times.
     envs = np.array(algorithm.collector.indices)
@@ -196,7 +197,7 @@ def _fisher_filler(algorithm: TrustRegionAlgorithm, observation: Tensor) -> Call
     )
 
     def fill(v: np.ndarray) -> None:
-        (j_v,) = torch.autograd.grad(j_transposed_u, u, torch.from_numpy(v).to(u), retain_graph=True)
+        (j_v,) = torch.autograd.grad(j_transposed_u, u, u.new_tensor(v), retain_graph=True)
         weights.fill_gradient(whitened @ (j_v / rows), rows, keep_graph=True)
 
     return fill

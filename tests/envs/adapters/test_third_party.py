@@ -14,7 +14,6 @@ from rl_mpi.envs.batch import EnvBatch
 from rl_mpi.envs.images import find_images
 from rl_mpi.ops.distributions import Categorical
 from rl_mpi.tasks.loading import load_task
-from rl_mpi.training.hosts import move_networks
 from tests.helpers import build, leaves, progress, restore, run, small, trained, weights, whole_state
 
 HERE = "tests.envs.adapters.test_third_party"
@@ -208,22 +207,3 @@ def test_unbounded_actions_and_endless_episodes_train_and_are_evaluated(tmp_path
     run(tmp_path / "endless", "ppo", env="tests.tasks:Counter", eval_episodes=1)
     assert (tmp_path / "endless/lengths.csv").read_text() == "10000\n"
     assert progress(tmp_path / "endless")[-1]["EpRet/Mean"] == ""
-
-
-@pytest.mark.parametrize(
-    ("alg", "env"), [("ppo", "Spot"), ("trpo", "Careless"), ("appo", "Guess"), ("sac", "Careless")]
-)
-def test_networks_that_compute_elsewhere_learn_the_same(alg, env):
-    """float64 stands in for a GPU: torch refuses to mix it with float32, as it does to mix devices."""
-    here, there = (build(small(alg, env=f"{HERE}:{env}")) for _ in range(2))
-    move_networks(there, torch.float64)
-    here.train_epoch(), there.train_epoch()
-    assert not torch.equal(weights(here.actor), weights(there.actor))
-    torch.testing.assert_close(weights(here.actor), weights(there.actor), atol=1e-3, rtol=0)
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
-def test_cuda_without_a_gpu_is_refused(tmp_path):
-    with pytest.raises(UsageError, match="--device cuda needs a GPU"):
-        run(tmp_path / "run", device="cuda")
-    assert not list(tmp_path.iterdir())

@@ -1,0 +1,127 @@
+"""--device cuda, on a stand-in for a GPU, and on a real one where there is one."""
+
+import numpy as np
+import pytest
+import torch
+
+from rl_mpi import Run, Stopped, UsageError, load_policy
+from rl_mpi.extend import PPO
+from rl_mpi.optim.optimisers import Optimiser
+from tests.helpers import assert_close_states, last, leaves, run, slow, small, trained, weights
+from tests.stand_in_gpu import stand_in_gpu
+
+IMAGES = "tests.envs.adapters.test_third_party:Spot"
+TWO_COSTS = "SafetyMineTwoCosts-v0"
+
+
+class OnTheCPU(PPO):
+    def policy_loss(self, policy, batch):
+        return super().policy_loss(policy, batch) * torch.from_numpy(batch.advantage.numpy()).abs().mean()
+
+
+class Anywhere(PPO):
+    runs_on_device = True
+
+    def policy_loss(self, policy, batch):
+        spread = self.mean_over_ranks(batch.ratio(policy) * torch.ones(len(batch), device=self.device))
+        return super().policy_loss(policy, batch) + spread.square()
+
+
+def replicated(algorithm):
+    return leaves(algorithm.state_dict()["replicated"])
+
+
+@pytest.mark.parametrize(
+    ("alg", "options"),
+    [
+        ("ppo-lag", {"final_std": None, "adv_estimation_method": "vtrace"}),
+        ("ppo", {"env": IMAGES, "optimizer": "rmsprop", "pi_lr": 1e-4, "vf_lr": 1e-4}),
+        ("cup", {"env": TWO_COSTS, "shared_weights": True}),
+        ("p3o", {}),
+        ("cpo", {"env": TWO_COSTS}),
+        ("npg", {"cost_penalty": 0.5}),
+        ("impala-lag", {"replay_proportion": 0.5}),
+        ("appo", {"kl_coef": 1}),
+        ("ddpg-per-lag", {"n_step": 3, "noise": "ou"}),
+        ("td3", {"env": IMAGES, "n_step": 2, "optimizer": "sgd"}),
+        ("sac-lag", {}),
+        ("maddpg-lag", {"sub_policy_num": 1}),
+        (f"{__name__}:Anywhere", {}),
+        slow("iwpg", {"optimizer": "torch.optim:AdamW"}),
+        slow("focops", {"network": "custom_network:Residual", "hidden_sizes": (64, 64)}),
+        slow("pcpo", {}),
+        slow("trpo-pid", {"final_std": None}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_two_epochs_on_a_gpu_end_as_on_the_cpu(gpu, alg, options):
+    options = small(alg, **options)
+    expected = replicated(trained(options, epochs=2))
+    with gpu():
+        algorithm = trained(options, epochs=2, device="cuda")
+        tensors = [*algorithm.actor.parameters(), *algorithm.critic.parameters()]
+        for part in algorithm.replicated().values():
+            tensors += [part.flat.gradient, part.velocity] if isinstance(part, Optimiser) else []
+        if algorithm.replay_archive:
+            tensors += [algorithm.replay._table._rows, *algorithm.critics.target.network.parameters()]
+        assert {tensor.device.type for tensor in tensors} == {"cuda"}
+        assert_close_states(replicated(algorithm), expected)
+
+
+def test_a_users_method_keeps_its_tensors_on_the_cpu_unless_it_says_otherwise(gpu, caplog):
+    options = small(f"{__name__}:OnTheCPU")
+    expected = replicated(trained(options, epochs=2))
+    with gpu(), caplog.at_level("INFO", "rl_mpi"):
+        algorithm = trained(options, epochs=2, device="cuda")
+        assert (weights(algorithm.actor).device.type, algorithm.actor.body.device.type) == ("cpu", "cuda")
+    assert_close_states(replicated(algorithm), expected)
+    assert "all else stays on the CPU" in caplog.text
+
+
+@pytest.mark.parametrize("alg", ["ppo-lag", "sac", slow("appo")])
+def test_a_run_moves_to_the_gpu_and_back(gpu, alg, tmp_path):
+    expected = last(run(tmp_path / "cpu", alg).directory)
+    with pytest.raises(Stopped):
+        run(tmp_path / "moved", alg, max_time=1e-9)
+    with gpu():
+        for _ in range(2):
+            with pytest.raises(Stopped):
+                Run(tmp_path / "moved").resume(device="cuda", max_time=1e-9, progress="quiet")
+    assert "it is on the GPU cuda:0" in (tmp_path / "moved/train.log").read_text()
+    Run(tmp_path / "moved").resume(progress="quiet")
+    assert_close_states(last(tmp_path / "moved"), expected)
+
+
+def test_warm_starts_evaluations_and_videos_work_on_a_gpu(gpu, tmp_path):
+    options = {"env": "SafetyFuel-v0", "total_steps": 64}
+    source = run(tmp_path / "source", "ppo", **options).directory
+    options |= {"init_from": source, "eval_freq": 1, "video_freq": 1}
+    expected = load_policy(run(tmp_path / "cpu", **options).directory).act([0, 0])
+    with gpu():
+        run(tmp_path / "gpu", **options, device="cuda")
+    assert load_policy(tmp_path / "gpu", "best").act([0, 0]) == pytest.approx(expected, abs=1e-3)
+    assert (tmp_path / "gpu/videos/epoch_1.gif").exists()
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda tensor: tensor + torch.ones(2),
+        lambda tensor: torch.cat([tensor[:1] * 2, torch.ones(1)]),
+        lambda tensor: tensor.index_select(0, torch.arange(2)),
+        lambda tensor: torch.ones(2)[tensor.long()],
+        lambda tensor: tensor.detach().numpy(),
+        lambda tensor: np.asarray(tensor.view(2, 1)),
+    ],
+)
+def test_the_stand_in_refuses_what_a_gpu_would(mistake):
+    mistake(torch.ones(2))
+    with stand_in_gpu(), pytest.raises((RuntimeError, TypeError), match="device"):
+        mistake(torch.ones(2).to("cuda"))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_cuda_without_a_gpu_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="--device cuda needs a GPU"):
+        run(tmp_path / "run", device="cuda")
+    assert not list(tmp_path.iterdir())
