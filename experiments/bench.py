@@ -20,17 +20,23 @@ from rl_mpi.mpi_tools import launcher
 from rl_mpi.reporting.progress import read_progress
 
 RIVALS = Path(__file__).with_name("rivals.py")
+SAFETY_GYMNASIUM = Path(__file__).parents[1] / ".safety-gymnasium/bin/python"
 HOPPER = "--env SafetyHopperVelocity-v1"
 # As in rivals.py, and without what Stable-Baselines3 does not do.
 PPO = (
     "--alg ppo --env CartPole-v1 --num-envs 16 --steps-per-epoch 8192 --train-pi-iterations 10 --pi-mini-batches 16 "
     "--train-v-iterations 10 --num-mini-batches 16 --target-kl 0 --no-standardize-obs --no-scale-rewards"
 )
-DDPG = (
+PENDULUM = (
     "--env Pendulum-v1 --num-envs 1 --steps-per-epoch 200 --warmup-steps 200 --updates-per-step 1 "
-    "--no-standardize-obs --max-grad-norm 0 --output-penalty 0"
+    "--no-standardize-obs --max-grad-norm 0"
 )
-SMALL, LARGE = f"{DDPG} --hidden-sizes 64 64 --batch-size 128", f"{DDPG} --hidden-sizes 256 256 --batch-size 256"
+SMALL, LARGE = (f"{PENDULUM} --hidden-sizes {n} {n} --batch-size {rows}" for n, rows in [(64, 128), (256, 256)])
+DDPG = "--alg ddpg --output-penalty 0"
+POINT_GOAL = (
+    "--alg ppo-lag --env SafetyPointGoal1-v0 --num-envs 64 --steps-per-epoch 8192 --train-pi-iterations 3 "
+    "--pi-mini-batches 8 --train-v-iterations 3 --num-mini-batches 8 --target-kl 0"
+)
 Side = Callable[[float], float]
 
 
@@ -47,8 +53,8 @@ def ours(ranks: int, options: str, epochs: int, scale: float) -> float:
     return (last["TotalEnvSteps"] - first["TotalEnvSteps"]) / (last["Time"] - first["Time"])
 
 
-def rival(processes: int, name: str, size: int, scale: float) -> float:
-    command = [sys.executable, RIVALS, name, str(max(round(size * scale), 1))]
+def rival(processes: int, name: str, size: int, scale: float, python: str | Path = sys.executable) -> float:
+    command = [python, RIVALS, name, str(max(round(size * scale), 1))]
     variables = os.environ | {"OMP_NUM_THREADS": "1"}
     jobs = [subprocess.Popen(command, stdout=subprocess.PIPE, env=variables) for _ in range(processes)]
     return sum(float(job.communicate()[0]) for job in jobs)
@@ -85,18 +91,34 @@ ROWS: dict[str, tuple[str, Side, Side]] = {
     "ppo": ("PPO on CartPole, against Stable-Baselines3", partial(ours, 1, PPO, 6), partial(rival, 1, "ppo", 3)),
     "ddpg": (
         "DDPG on Pendulum at 64x64, against Stable-Baselines3",
-        partial(ours, 1, f"--alg ddpg {SMALL}", 10),
+        partial(ours, 1, f"{DDPG} {SMALL}", 30),
         partial(rival, 1, "ddpg_small", 600),
     ),
-    "ddpg-large": (
+    "ddpg-large": ("The same at 256x256", partial(ours, 1, f"{DDPG} {LARGE}", 4), partial(rival, 1, "ddpg_large", 400)),
+    "sac": (
+        "SAC on Pendulum at 64x64, against Stable-Baselines3",
+        partial(ours, 1, f"--alg sac {SMALL}", 30),
+        partial(rival, 1, "sac_small", 600),
+    ),
+    "sac-large": (
         "The same at 256x256",
-        partial(ours, 1, f"--alg ddpg {LARGE}", 4),
-        partial(rival, 1, "ddpg_large", 400),
+        partial(ours, 1, f"--alg sac {LARGE}", 4),
+        partial(rival, 1, "sac_large", 300),
     ),
     "per": (
-        "Prioritised against uniform replay, at 64x64",
-        partial(ours, 1, f"--alg ddpg-per {SMALL}", 10),
-        partial(ours, 1, f"--alg ddpg {SMALL}", 10),
+        "Prioritised against uniform replay, in DDPG at 64x64",
+        partial(ours, 1, f"{DDPG} --per-alpha 0.6 {SMALL}", 30),
+        partial(ours, 1, f"{DDPG} {SMALL}", 30),
+    ),
+    "point-goal": (
+        "Training `ppo-lag` on PointGoal1, against only stepping Safety-Gymnasium's",
+        partial(ours, 1, POINT_GOAL, 80),
+        partial(rival, 1, "point_goal", 2, python=SAFETY_GYMNASIUM),
+    ),
+    "point-goal-ranks": (
+        "That training, 2 ranks against 1",
+        partial(ours, 2, POINT_GOAL, 80),
+        partial(ours, 1, POINT_GOAL, 80),
     ),
     "impala": (
         "`impala` on CartPole, 2 ranks, against a loop over one environment",

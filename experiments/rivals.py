@@ -52,19 +52,37 @@ def ppo(epochs: int) -> float:
     return rate(model, 8192, 8192 * epochs)
 
 
-def ddpg(width: int, batch_size: int, steps: int) -> float:
-    from stable_baselines3 import DDPG
+def off_policy(name: str, width: int, batch_size: int, steps: int) -> float:
+    import stable_baselines3
 
     settings = {"learning_starts": 200, "batch_size": batch_size, "policy_kwargs": {"net_arch": [width, width]}}
-    return rate(DDPG("MlpPolicy", "Pendulum-v1", seed=0, **settings), 210, steps)
+    return rate(getattr(stable_baselines3, name)("MlpPolicy", "Pendulum-v1", seed=0, **settings), 210, steps)
+
+
+def point_goal(episodes: int) -> float:
+    """Safety-Gymnasium's own task, with random actions and with its resets. This needs that package's Python."""
+    import safety_gymnasium
+
+    env = safety_gymnasium.make("SafetyPointGoal1-v0")
+    env.reset(seed=0)
+    actions = [env.action_space.sample() for _ in range(1000)]
+    start = time.perf_counter()
+    for _ in range(episodes):
+        env.reset()
+        for action in actions:
+            env.step(action)
+    return episodes * len(actions) / (time.perf_counter() - start)
 
 
 if __name__ == "__main__":
     sides = {
         "mj_step": mj_step,
         "cartpole": cartpole,
+        "point_goal": point_goal,
         "ppo": ppo,
-        "ddpg_small": partial(ddpg, 64, 128),
-        "ddpg_large": partial(ddpg, 256, 256),
+        "ddpg_small": partial(off_policy, "DDPG", 64, 128),
+        "ddpg_large": partial(off_policy, "DDPG", 256, 256),
+        "sac_small": partial(off_policy, "SAC", 64, 128),
+        "sac_large": partial(off_policy, "SAC", 256, 256),
     }
     print(sides[sys.argv[1]](int(sys.argv[2])))

@@ -31,7 +31,7 @@ class CompiledPolicy:
     def forward(self, observation: np.ndarray) -> tuple[Any, Trace]:
         """Returns the `PolicyRows` for rows of normalised observations, and what `backward` needs."""
         trace = self.body.forward(observation)
-        output = trace[-1][0]
+        output = trace.output[0]
         if self._log_std is None:
             return CategoricalRows(output, self._edges), trace
         return GaussianRows(output, self._log_std), trace
@@ -45,8 +45,13 @@ class CompiledPolicy:
             terms += bound_weight * policy.add_bound_penalty(low, high, float(bound_weight))
         return terms
 
-    def backward(self, policy: PolicyRows, trace: Trace, flat_gradient: np.ndarray) -> None:
-        """Writes the gradient of the terms that were added to `policy` into the actor's part of `flat_gradient`."""
-        self.body.backward(trace, policy.output_gradient[None], into=self.body.split(flat_gradient))
-        if isinstance(policy, GaussianRows) and self.learned_log_std.stop:
-            flat_gradient[self.learned_log_std] = policy.log_std_gradient
+    def learn_into(self, flat_gradient: np.ndarray) -> None:
+        """Makes `backward` write to `flat_gradient`, which is laid out like the flat buffer of the actor's weights."""
+        self._gradients = self.body.table_within(flat_gradient)
+        self._log_std_gradient = flat_gradient[self.learned_log_std]
+
+    def backward(self, policy: PolicyRows, trace: Trace) -> None:
+        """Computes the actor's gradient, for the terms that were added to `policy`."""
+        self.body.backward(trace, policy.output_gradient, into=self._gradients)
+        if isinstance(policy, GaussianRows) and len(self._log_std_gradient):
+            self._log_std_gradient[:] = policy.log_std_gradient

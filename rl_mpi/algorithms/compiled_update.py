@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from torch import nn
 
 from rl_mpi.algorithms.overrides import built_in_parent, is_unchanged, overridden_methods
-from rl_mpi.compiled.mlp import NumpyMLP
+from rl_mpi.compiled.mlp import CompiledMLP
 from rl_mpi.networks.custom import CustomNetwork
 from rl_mpi.networks.mlp import MLP
 from rl_mpi.networks.vision import ImageNetwork
@@ -66,7 +66,7 @@ def require_unchanged(part: object, name: str, *classes: type) -> None:
         raise NeedsTorchError(f"the {name} has been replaced or changed")
 
 
-def compiled_network(network: object, name: str) -> NumpyMLP:
+def compiled_network(network: object, name: str) -> CompiledMLP:
     """Returns the compiled form of a built-in multilayer perceptron."""
     if isinstance(network, CustomNetwork):
         raise NeedsTorchError(f"the {name} is a network of your own")
@@ -74,7 +74,7 @@ def compiled_network(network: object, name: str) -> NumpyMLP:
         raise NeedsTorchError("the observation has images")
     require_unchanged(network, name, MLP)
     assert isinstance(network, MLP)
-    if not (compiled := network.as_numpy()):
+    if not (compiled := network.compiled()):
         raise NeedsTorchError(f"the {name} is not a tanh or ReLU network in float32")
     return compiled
 

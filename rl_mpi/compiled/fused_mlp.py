@@ -6,15 +6,14 @@ For networks as small as those of RL, the overhead of each node in the graph cos
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rl_mpi.compiled.mlp import NumpyMLP
+from rl_mpi.compiled.mlp import CompiledMLP
 
 
 class FusedMLP(torch.autograd.Function):
-    """Runs a `NumpyMLP` as one differentiable torch function.
+    """Runs a `CompiledMLP` as one differentiable torch function.
 
     `plain` computes the same network with ordinary torch operations. The backward pass uses it when a second derivative
     is needed, as it is for a Fisher-vector product.
@@ -22,13 +21,12 @@ class FusedMLP(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, plain: Callable[[Tensor], Tensor], layers: NumpyMLP, x: Tensor, *parameters: Tensor
+        ctx: Any, plain: Callable[[Tensor], Tensor], network: CompiledMLP, x: Tensor, *parameters: Tensor
     ) -> Tensor:
-        ctx.plain = plain
-        ctx.layers = layers
-        ctx.trace = layers.forward(x.numpy())
+        ctx.plain, ctx.network = plain, network
+        ctx.trace = network.forward(x.numpy())
         ctx.save_for_backward(x, *parameters)
-        return torch.from_numpy(layers.output(ctx.trace))
+        return torch.from_numpy(ctx.trace.output if network.is_ensemble else ctx.trace.output[0])
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
@@ -39,12 +37,7 @@ class FusedMLP(torch.autograd.Function):
             return None, None, *(next(found) if need else None for need in needed)
 
         x, *parameters = saved
-        into = [np.empty_like(array) for array in ctx.layers.parameters] if any(needed[1:]) else None
-        gradient = np.array(upstream.numpy(), ndmin=3, order="C")
-        of_input = ctx.layers.backward(ctx.trace, gradient, into=into, inputs=slice(None) if needed[0] else None)
-        if needed[0]:  # An input without a member axis was shared by all members, so their gradients add up.
-            of_input = torch.from_numpy(of_input if x.dim() == 3 else of_input.sum(axis=0))
-        if into is None:
-            return None, None, of_input, *[None] * len(parameters)
-        pairs = zip(into, parameters, strict=True)
-        return None, None, of_input, *(torch.from_numpy(array.reshape(like.shape)) for array, like in pairs)
+        into = ctx.network.new_table() if any(needed[1:]) else None
+        of_input = ctx.network.backward(ctx.trace, upstream.numpy(), into=into, last_inputs=x.shape[-1] * needed[0])
+        of_parameters = map(torch.from_numpy, into.memory) if into else [None] * len(parameters)
+        return None, None, torch.from_numpy(of_input).view(x.shape) if needed[0] else None, *of_parameters

@@ -1,19 +1,16 @@
-"""The element-wise parts of networks and their training, compiled with Numba.
+"""The element-wise parts of networks and their training, compiled with Numba."""
 
-A layer's arrays have the shape [member, row, unit]: the network of an ensemble, the sample and the neuron.
-
-The main gain is in tanh. torch's tanh takes twice as long as the matrix product before it, while the one here takes
-half as long as that product, and also adds the bias.
-"""
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import Polynomial
 
 from rl_mpi.core.jit import compiled
 
-ACTIVATIONS = {"identity": 0, "tanh": 1, "relu": 2}
+# These are NumPy's integers, because Numba compiles a function anew for each Python integer that another passes to it.
+ACTIVATIONS: dict[str, Any] = {"identity": np.int64(0), "tanh": np.int64(1), "relu": np.int64(2)}
 IDENTITY, TANH, RELU = ACTIVATIONS.values()
-_ZERO, _ONE, _SATURATED = map(np.float32, (0, 1, 9))
+_ZERO, SATURATED = np.float32(0), np.float32(9)
 TINY = np.float32(1e-30)
 """A floor for an optimiser's running averages.
 
@@ -32,61 +29,29 @@ def _tanh_coefficients(depth: int) -> list[tuple[np.float32, ...]]:
     return [tuple(map(np.float32, part.coef[::-1] / q.coef[0])) for part in (q, q + p)]
 
 
-_P, _Q = _tanh_coefficients(14)
+TANH_NUMERATOR, TANH_DENOMINATOR = _tanh_coefficients(14)
 
 
 @compiled
 def _tanh(x: np.float32) -> np.float32:
     """A rational approximation of tanh. The input is clamped to where tanh reaches -1 and 1 in float32."""
-    x = _SATURATED if x > _SATURATED else -_SATURATED if x < -_SATURATED else x
+    x = SATURATED if x > SATURATED else -SATURATED if x < -SATURATED else x
     p = q = _ZERO
-    for i in range(len(_P)):
-        p = p * (x * x) + _P[i]
-    for i in range(len(_Q)):
-        q = q * (x * x) + _Q[i]
+    for i in range(len(TANH_NUMERATOR)):
+        p = p * (x * x) + TANH_NUMERATOR[i]
+    for i in range(len(TANH_DENOMINATOR)):
+        q = q * (x * x) + TANH_DENOMINATOR[i]
     return x * p / q
 
 
 @compiled
 def activate(x: np.ndarray, bias: np.ndarray, kind: int) -> None:
-    """Adds `bias`, of shape [member, 1, unit], to `x`, and applies the activation `kind`. `x` is changed in place."""
+    """Adds `bias`, as [member, 1, unit], to `x`, as [member, row, unit], and applies the activation `kind` in place."""
     for member in range(x.shape[0]):
         for row in range(x.shape[1]):
             for unit in range(x.shape[2]):
                 y = x[member, row, unit] + bias[member, 0, unit]
                 x[member, row, unit] = _tanh(y) if kind == TANH else _ZERO if kind == RELU and y < _ZERO else y
-
-
-@compiled
-def backprop_activation(gradient: np.ndarray, output: np.ndarray, kind: int) -> np.ndarray:
-    """Backpropagates through the activation that produced `output`, and returns the gradient of the layer's bias.
-
-    `gradient` is changed in place, from the gradient of the activation's output to that of its input. The result has
-    the shape [member, 1, unit].
-    """
-    bias_gradient = np.zeros((gradient.shape[0], 1, gradient.shape[2]), np.float32)
-    for member in range(gradient.shape[0]):
-        for row in range(gradient.shape[1]):
-            for unit in range(gradient.shape[2]):
-                y = output[member, row, unit]
-                slope = _ONE - y * y if kind == TANH else _ZERO if kind == RELU and y <= _ZERO else _ONE
-                gradient[member, row, unit] *= slope
-                bias_gradient[member, 0, unit] += gradient[member, row, unit]
-    return bias_gradient
-
-
-@compiled
-def outer(gradient: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Computes `gradient @ weight.mT` for a layer with one output unit, where it is an outer product.
-
-    NumPy is slow at this case, because it does not hand it to its linear algebra library (BLAS).
-    """
-    result = np.empty((gradient.shape[0], gradient.shape[1], weight.shape[1]), np.float32)
-    for member in range(result.shape[0]):
-        for row in range(result.shape[1]):
-            for unit in range(result.shape[2]):
-                result[member, row, unit] = gradient[member, row, 0] * weight[member, unit, 0]
-    return result
 
 
 @compiled
@@ -97,6 +62,15 @@ def standardised(x: np.ndarray, mean: np.ndarray, std: np.ndarray, clip: np.floa
         for i in range(x.shape[1]):
             result[row, i] = np.minimum(np.maximum((x[row, i] - mean[i]) / std[i], -clip), clip)
     return result
+
+
+@compiled
+def move_towards(values: np.ndarray, goal: np.ndarray, share: float) -> None:
+    """Moves the flat array `values` the `share` of the way to `goal`, in place. A share of 1 copies it exactly."""
+    taken, kept = np.float32(share), np.float32(1 - share)
+    for i in range(len(values)):
+        gap = goal[i] - values[i]
+        values[i] = values[i] + taken * gap if share < 0.5 else goal[i] - kept * gap
 
 
 @compiled

@@ -19,6 +19,9 @@ from rl_mpi.mpi_tools import Group
 _GOES_ON, _TRUNCATED, _TERMINATED = range(3)
 """How the episode goes on after a stored step. The values are part of the run format."""
 
+Draw = tuple[np.ndarray, np.ndarray | None]
+"""The items of a batch, and their importance weights unless they were drawn uniformly."""
+
 
 class Sample(NamedTuple):
     """A batch of n-step transitions, one in each row.
@@ -108,19 +111,24 @@ class Replay:
 
     def add(self, transition: Transition) -> np.ndarray:
         """Stores one step of every environment, and returns the items at which they were stored, of shape [env]."""
-        items = self.items_at(self._steps)
+        first = self._steps % self._length * self._envs
+        items = np.arange(first, first + self._envs)
         signal = transition.signal[:, : self._discounts.shape[1]]
         parts = [transition.observation, transition.action, signal, transition.next_observation]
         self._table.write(items, np.concatenate(parts, axis=1, dtype=np.float32))
-        self._ends[items] = np.where(
-            transition.terminated, _TERMINATED, _TRUNCATED * transition.ended
-        )  # _GOES_ON is 0.
+        self._ends[items] = transition.ended  # _GOES_ON is 0, and _TRUNCATED is 1.
+        self._ends[items[transition.terminated]] = _TERMINATED
         self._steps += 1
         return items
 
     def sample(self, count: int, rng: np.random.Generator) -> Sample:
-        """Draws `count` transitions from this rank's shard, uniformly and with replacement."""
-        return self.read(rng.integers(len(self), size=count))
+        """Draws `count` transitions from this rank's shard, with replacement."""
+        items, weight = self._draw(count, rng)
+        sample = self.read(items)
+        return sample if weight is None else sample._replace(weight=self._tensor(weight))
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Draw:
+        return rng.integers(len(self), size=count), None
 
     def read(self, items: np.ndarray) -> Sample:
         """Returns the n-step transitions that start at `items`.
@@ -128,6 +136,11 @@ class Replay:
         A transition has fewer than n steps if its episode ends first, or if it reaches the newest step in the buffer.
         """
         items = np.ascontiguousarray(items, dtype=np.int64)
+        observation, action, signal, discount, next_observation = map(self._tensor, self.parts_at(items))
+        return Sample(observation, action, signal, discount, next_observation, items, num_agents=self._num_agents)
+
+    def parts_at(self, items: np.ndarray) -> tuple[Any, ...]:
+        """Returns the first five fields of `read`, each as an array or a tensor, whichever is at hand."""
         first = last = self._table.read(items)
         signal = first[:, self._signal]
         discount = self._discounts[1]
@@ -142,24 +155,16 @@ class Replay:
             counted = np.arange(self._n_step) <= last_offset[:, None]
             # For each row r and signal s, the sum of gamma^k x signal over the counted steps k.
             signals = self._table.read_columns(window, self._signal)
-            signal = self._tensor(np.einsum("rks,rk,ks->rs", signals, counted, self._discounts[:-1]))
+            signal = np.einsum("rks,rk,ks->rs", signals, counted, self._discounts[:-1])
             last_items = window[np.arange(len(items)), last_offset]
             last = self._table.read(last_items)
             discount = self._discounts[last_offset + 1]
             ends = self._ends[last_items]
         discount = discount * (ends != _TERMINATED)[:, None]
-        return Sample(
-            observation=first[:, self._observation],
-            action=first[:, self._action],
-            signal=signal,
-            discount=self._tensor(discount),
-            next_observation=last[:, self._next_observation],
-            items=items,
-            num_agents=self._num_agents,
-        )
+        return first[:, self._observation], first[:, self._action], signal, discount, last[:, self._next_observation]
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+    def _tensor(self, values: np.ndarray | Tensor) -> Tensor:
+        return values if isinstance(values, Tensor) else torch.from_numpy(values).to(self._device)
 
     @property
     def held(self) -> range:
@@ -174,7 +179,7 @@ class Replay:
     def rows_at(self, steps: np.ndarray) -> np.ndarray:
         """Returns the part of those steps' transitions that never changes once stored, as [step, env, number]."""
         items = self.items_at(steps)
-        return self._table.read(items.ravel()).numpy(force=True).reshape(*items.shape, self._table.width)
+        return self._tensor(self._table.read(items.ravel())).numpy(force=True).reshape(*items.shape, self._table.width)
 
     def put_rows(self, steps: np.ndarray, rows: np.ndarray) -> None:
         """Stores rows that `rows_at` returned, when a checkpoint is restored."""
@@ -248,7 +253,7 @@ class PrioritisedReplay(Replay):
         self.tree.update(items, self.tree.maximum or 1.0)
         return items
 
-    def sample(self, count: int, rng: np.random.Generator) -> Sample:
+    def _draw(self, count: int, rng: np.random.Generator) -> Draw:
         """Collective. Draws one transition from each of `count` equal parts of the shard's total priority.
 
         An item's importance weight is (N P)^-beta. N counts the items of all shards, and P is the item's true chance to
@@ -258,7 +263,7 @@ class PrioritisedReplay(Replay):
         items = self.tree.find((np.arange(count) + rng.random(count)) / count)
         weight = (self.tree.priorities[items].astype(np.float64) * (count / self.tree.total)) ** -self.beta
         weight /= self._group.mean(weight.mean(), count)
-        return self.read(items)._replace(weight=self._tensor(weight.astype(np.float32)))
+        return items, weight.astype(np.float32)
 
     def reprioritise(self, items: np.ndarray, errors: np.ndarray) -> None:
         """Sets the priorities of `items` from their new temporal-difference errors. Both arrays are [row]."""

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,14 +21,18 @@ class Table:
     def __init__(self, capacity: int, width: int, device: torch.device) -> None:
         self.width, self._device = width, device
         self._rows = _zeros((capacity, width), np.float32, device)
+        self._array = self._rows.numpy() if self._rows.is_cpu else None  # NumPy indexes faster than torch.
 
     def write(self, items: np.ndarray, rows: np.ndarray) -> None:
         """Stores `rows`, as [item, number]."""
-        self._rows.index_copy_(0, _on(self._device, items), _on(self._device, rows))
+        if self._array is None:
+            self._rows[_on(self._device, items)] = _on(self._device, rows)
+        else:
+            self._array[items] = rows
 
-    def read(self, items: np.ndarray) -> Tensor:
-        """Returns the rows at `items`, on the table's device."""
-        return self._rows.index_select(0, _on(self._device, items))
+    def read(self, items: np.ndarray) -> Any:
+        """Returns the rows at `items`: as a NumPy array or a tensor on the CPU, or as a tensor on the table's GPU."""
+        return self._rows[_on(self._device, items)] if self._array is None else self._array.take(items, axis=0)
 
     def read_columns(self, items: np.ndarray, columns: slice) -> np.ndarray:
         """Returns some columns, which hold no image, for `items` of any shape."""
@@ -67,7 +72,7 @@ class ImageTable(Table):
 
     def read(self, items: np.ndarray) -> Tensor:
         rows = self._rows.new_empty(len(items), self.width)
-        rows[:, _on(self._device, self._other_columns)] = super().read(items)
+        rows[:, _on(self._device, self._other_columns)] = self._rows[_on(self._device, items)]
         for image, pool, slots in zip(self._images, self._pools, self._slots, strict=True):
             frames = pool.read(slots[items])
             for frame, columns in enumerate(image):

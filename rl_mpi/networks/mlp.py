@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from rl_mpi.compiled import kernels
 from rl_mpi.compiled.fused_mlp import FusedMLP
-from rl_mpi.compiled.mlp import NumpyMLP
+from rl_mpi.compiled.mlp import CompiledMLP
 from rl_mpi.core.devices import CPU
 from rl_mpi.networks.network import Network
 
@@ -36,6 +36,16 @@ _INITIALISERS: dict[Initialisation, Callable[[Tensor], Tensor]] = {
     "xavier_normal": nn.init.xavier_normal_,
     "kaiming_uniform": lambda weight: nn.init.kaiming_uniform_(weight, a=math.sqrt(5)),  # As nn.Linear.
 }
+
+
+class _CompiledView:
+    """An MLP's compiled network, and the addresses of the parameters that it reads. A copy starts without either."""
+
+    addresses: list[int] | None = None
+    network: CompiledMLP | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _CompiledView, ()
 
 
 class MLP(Network):
@@ -68,8 +78,8 @@ class MLP(Network):
         self.members = members
         self.num_features = sizes[-2]
         self._activation = _ACTIVATIONS[activation]
-        can_fuse = compiled and activation in kernels.ACTIVATIONS
-        self._fused = NumpyMLP(kernels.ACTIVATIONS[activation]) if can_fuse else None
+        self._kind = kernels.ACTIVATIONS.get(activation) if compiled else None
+        self._compiled = _CompiledView()
         for i, (inputs, outputs) in enumerate(pairwise(sizes)):
             draws = [_INITIALISERS[initialisation](torch.empty(outputs, inputs)).T for _ in range(members or 1)]
             is_last_layer = i == len(sizes) - 2
@@ -84,24 +94,29 @@ class MLP(Network):
         return x
 
     def compute(self, x: Tensor) -> Tensor:
-        if self._fused is None or not (x.is_cpu and x.dtype == torch.float32):
+        network = self.compiled() if x.is_cpu and x.dtype == torch.float32 else None
+        if network is None:
             return self._plain(x)
-        parameters: Any = self._parameters.values()
-        self._fused.view_parameters(parameters)
+        if torch.is_inference_mode_enabled():
+            return torch.from_numpy(network.with_blas(x.numpy()))
         if not torch.is_grad_enabled():
-            return torch.from_numpy(self._fused(x.numpy()))
-        return FusedMLP.apply(self._plain, self._fused, x, *parameters)
+            return torch.from_numpy(network(x.numpy()))
+        return FusedMLP.apply(self._plain, network, x, *self._parameters.values())
 
     def on_arrays(self) -> Callable[[np.ndarray], np.ndarray]:
-        return self.as_numpy() or super().on_arrays()
+        return self.compiled() or super().on_arrays()
 
-    def as_numpy(self) -> NumpyMLP | None:
+    def compiled(self) -> CompiledMLP | None:
         """Returns the compiled network, which shares these weights, or None if the kernels cannot compute this one."""
-        parameters: Any = list(self._parameters.values())
-        if self._fused is None or not (parameters[0].is_cpu and parameters[0].dtype == torch.float32):
+        if self._kind is None:
             return None
-        self._fused.view_parameters(parameters)
-        return self._fused
+        parameters: Any = self._parameters.values()
+        # The parameters move in memory when an optimiser puts them into its flat buffer.
+        addresses, view = [parameter.data_ptr() for parameter in parameters], self._compiled
+        if addresses != view.addresses:
+            view.addresses = addresses
+            view.network = CompiledMLP(parameters, self._kind) if CompiledMLP.can_read(parameters) else None
+        return view.network
 
     def _plain(self, x: Tensor) -> Tensor:
         """Computes the output with ordinary torch operations, without the compiled code."""
@@ -125,5 +140,5 @@ def in_plain_torch(module: Module) -> Module:
         if isinstance(part, Network):
             part.device = None
         if isinstance(part, MLP):
-            part._fused = None
+            part._kind = None
     return copy

@@ -40,10 +40,11 @@ class ObservationNormaliser(nn.Module):
         return scaled.clamp_(-CLIP, CLIP) if self.moments.count else scaled
 
     def on_arrays(self) -> Callable[[np.ndarray], np.ndarray]:
-        """Returns `forward` as a function on NumPy arrays. The function is valid until the next update."""
-        mean, std = self._mean.numpy(), self._std.numpy()
-        clip = np.float32(CLIP if self.moments.count else np.inf)
-        return lambda observation: standardised(observation, mean, std, clip)
+        """Returns `forward` as a function on NumPy arrays."""
+        return self._on_arrays
+
+    def _on_arrays(self, observation: np.ndarray) -> np.ndarray:
+        return standardised(np.ascontiguousarray(observation), *self._arrays)
 
     def update(self, observations: Tensor, group: Group) -> None:
         """Collective. Adds every rank's observations, of shape [..., feature], to the statistics."""
@@ -65,6 +66,7 @@ class ObservationNormaliser(nn.Module):
         for image in self._images:
             self._mean[image.columns] = image.low
             self._std[image.columns] = (image.high - image.low) or 1
+        self._arrays = self._mean.numpy(), self._std.numpy(), np.float32(CLIP if self.moments.count else np.inf)
 
 
 class SignalScale(RunningMoments):

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from torch import nn
 
+from rl_mpi.compiled.kernels import move_towards
 from rl_mpi.core.state import State
 from rl_mpi.mpi_tools import FlatParameters
 
@@ -21,11 +22,15 @@ class TargetNetwork(Generic[Network]):
         self.network = deepcopy(network, memo={id(tensor): tensor for tensor in fixed})
         self._values = FlatParameters(self.network.parameters()).values
         self._online = online.values[: len(self._values)]
+        self._arrays: Any = self._values.is_cpu and (self._values.numpy(), self._online.numpy())
         self.network.requires_grad_(False)
 
     def soft_update(self, tau: float) -> None:
         """Moves the copy the share `tau` of the way to the online network."""
-        self._values.lerp_(self._online, tau)
+        if self._arrays:
+            move_towards(*self._arrays, float(tau))
+        else:
+            self._values.lerp_(self._online, tau)
 
     def state_dict(self) -> State:
         return {"values": self._values}

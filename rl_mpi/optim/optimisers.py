@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -42,6 +43,15 @@ class Optimiser(SavedAttributes, ABC):
         self.velocity = torch.zeros_like(self.flat.values)
         self.mean_square = torch.zeros_like(self.flat.values)
         self._lr_factors = torch.ones_like(self.flat.values)
+        self._view_as_arrays()
+
+    def load_state_dict(self, state: Mapping[str, Any], /) -> None:
+        super().load_state_dict(state)
+        self._view_as_arrays()
+
+    def _view_as_arrays(self) -> None:
+        tensors = self.flat.values, self.flat.gradient, self.velocity, self.mean_square, self._lr_factors
+        self._arrays: Any = [tensor.numpy() for tensor in tensors if tensor.is_cpu]
 
     def scale_lr(self, factor: float, *, start: int) -> None:
         """From entry `start` of the flat buffer on, parameters learn `factor` times as fast."""
@@ -59,11 +69,12 @@ class Optimiser(SavedAttributes, ABC):
         """Collective. Takes one step along `flat.gradient`, which holds the mean gradient of `count` samples."""
         # Averaged before clipping, so the step does not depend on the rank count.
         gradient = self.flat.average_gradient(count, self.group)
-        norm = torch.linalg.vector_norm(gradient).item()
+        entries = self._arrays[1] if self._arrays else gradient  # NumPy's operations take less time than torch's.
+        norm = math.sqrt(np.vdot(entries, entries) if self._arrays else gradient.dot(gradient))
         if not math.isfinite(norm):
             raise FloatingPointError(f"The gradient of a loss is NaN or infinite. {_REMEDY}")
         if self.config.max_grad_norm and norm > self.config.max_grad_norm:
-            gradient *= self.config.max_grad_norm / norm
+            entries *= self.config.max_grad_norm / norm
         if self.config.max_grad_value:
             gradient.clamp_(-self.config.max_grad_value, self.config.max_grad_value)
         self.steps += 1
@@ -91,9 +102,8 @@ class Adam(Optimiser):
         unbias = math.sqrt(1 - beta2**self.steps)
         corrected_lr = lr * unbias / (1 - beta1**self.steps)
         eps = self.config.optimizer_eps * unbias
-        if gradient.is_cpu:
-            tensors = self.flat.values, gradient, self.velocity, self.mean_square, self._lr_factors
-            values, slope, velocity, mean_square, factors = (tensor.numpy() for tensor in tensors)
+        if self._arrays:
+            values, slope, velocity, mean_square, factors = self._arrays
             adam_step(values, slope, velocity, mean_square, factors, (1 - beta1, 1 - beta2, eps, corrected_lr))
             return
         self.velocity.lerp_(gradient, 1 - beta1)

@@ -24,21 +24,22 @@ class CompiledActorLearner(CompiledUpdate):
         self._critic = compiled_network(algorithm.critic, "critic")
         parameters = [*algorithm.actor.parameters(), *algorithm.critic.parameters()]
         self._optimiser = CompiledOptimiser(algorithm.optimiser, parameters)
-        self._critic_gradients = self._critic.split(self._optimiser.gradient)
+        self._critic_gradients = self._critic.table_within(self._optimiser.gradient)
+        self.policy.learn_into(self._optimiser.gradient)
 
     def estimate(
         self, rollout: Rollout, observation: np.ndarray, importance: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, Trace]:
         """Collective. Returns the policy's advantages, the critics' errors, and the critics' forward pass."""
         trace = self._critic.forward(observation)
-        values = torch.from_numpy(trace[-1][..., 0].T)
+        values = torch.from_numpy(trace.output[..., 0].T)
         unused_policy = Gaussian(torch.empty(len(values), 0), torch.empty(0))
         weights = None if importance is None else torch.from_numpy(importance)
         batch = self.algorithm.make_batch(rollout, values, unused_policy, weights)
         advantage = np.ascontiguousarray(self.algorithm.policy_advantage(batch).numpy())
         if importance is not None:
             advantage = advantage * np.minimum(importance, np.float32(self.config.rho_bar))
-        errors = np.ascontiguousarray(trace[-1] - batch.critic_targets.numpy().T[..., None])
+        errors = np.ascontiguousarray(trace.output - batch.critic_targets.numpy().T[..., None])
         return advantage, errors, trace
 
     def gradient_step(
@@ -47,7 +48,7 @@ class CompiledActorLearner(CompiledUpdate):
         """Collective. The gradient of `policy_loss` has already been added to `policy`."""
         config, rows = self.config, errors.shape[1]
         objective = policy_loss + self.policy.add_regularisation(policy)
-        self.policy.backward(policy, policy_trace, self._optimiser.gradient)
+        self.policy.backward(policy, policy_trace)
 
         value_loss, gradient = regression_loss(errors, np.ones(rows, np.float32), math.inf)
         objective += config.vf_coef * value_loss / 2

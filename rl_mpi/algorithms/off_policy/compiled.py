@@ -16,6 +16,7 @@ from rl_mpi.algorithms.compiled_update import (
 )
 from rl_mpi.compiled.actions import backprop_squashed_sample, noisy_tanh, one_hot_argmax, squashed_sample
 from rl_mpi.compiled.losses import combine_twins, lagrangian_loss, output_penalty, regression_loss
+from rl_mpi.compiled.mlp import Trace
 from rl_mpi.compiled.policies import backprop_log_softmax, log_softmax
 from rl_mpi.experience.replay import PrioritisedReplay, Replay
 from rl_mpi.experience.rollout import REWARD
@@ -57,11 +58,12 @@ class CompiledOffPolicy(CompiledUpdate, ABC):
         self._target_critic = compiled_network(algorithm.critics.target.network.body, "target critic")
         self._critic_optimiser = CompiledOptimiser(algorithm.critic_optimiser, critic.parameters())
         self.actor_optimiser = CompiledOptimiser(algorithm.actor_optimiser, algorithm.actor_parameters())
-        self._critic_gradients = self._critic.split(self._critic_optimiser.gradient)
-        self._actor_gradients = self.actor.split(self.actor_optimiser.gradient)
+        self._critic_gradients = self._critic.table_within(self._critic_optimiser.gradient)
+        self._actor_gradients = self.actor.table_within(self.actor_optimiser.gradient)
         self._twins, self._signals, _ = algorithm.critics.layout
         self._judging_critic = self._critic.first_members(self.judging_twins * self._signals)
-        self._action_columns = slice(algorithm.spec.observation_size, None)
+        self.normalise = algorithm.actor.normaliser.on_arrays()
+        self._actor_lr, self._critic_lr = self.config.pi_lr * algorithm.lr_scale, algorithm._critic_lr
 
     @property
     def judging_twins(self) -> int:
@@ -88,21 +90,11 @@ class CompiledOffPolicy(CompiledUpdate, ABC):
         return metrics
 
     def sample_replay(self) -> Rows:
-        sample = self.algorithm.replay_sampler.sample()
-        count = len(sample.items)
-        return Rows(
-            self.normalise(sample.observation.numpy()),
-            sample.action.numpy(),
-            sample.signal.numpy().T,
-            sample.discount.numpy().T,
-            self.normalise(sample.next_observation.numpy()),
-            sample.items,
-            np.ones(count, np.float32) if sample.weight is None else sample.weight.numpy(),
-            count,
-        )
-
-    def normalise(self, observation: np.ndarray) -> np.ndarray:
-        return self.algorithm.actor.normaliser.on_arrays()(np.ascontiguousarray(observation))
+        items, weight = self.algorithm.replay_sampler.draw()
+        observation, action, signal, discount, next_observation = self.algorithm.replay.parts_at(items)
+        observation, next_observation = self.normalise(observation), self.normalise(next_observation)
+        weight = np.ones(len(items), np.float32) if weight is None else weight
+        return Rows(observation, action, signal.T, discount.T, next_observation, items, weight, len(items))
 
     def target_value(self, observation: np.ndarray, action: np.ndarray) -> np.ndarray:
         """Returns the target critics' values, with the twins combined."""
@@ -112,13 +104,13 @@ class CompiledOffPolicy(CompiledUpdate, ABC):
     def update_critics(self, rows: Rows, next_value: np.ndarray) -> Metrics:
         algorithm, config = self.algorithm, self.config
         trace = self._critic.forward(np.concatenate((rows.observation, rows.action), axis=1))
-        values = trace[-1].reshape(self._twins, self._signals, rows.num_rows)
+        values = trace.output.reshape(self._twins, self._signals, rows.num_rows)
         errors = np.subtract(values, rows.signal + rows.discount * next_value, order="C")
         huber_delta = float(config.huber_delta or math.inf)
-        loss, gradient = regression_loss(errors.reshape(trace[-1].shape), rows.weight, huber_delta)
+        loss, gradient = regression_loss(errors.reshape(trace.output.shape), rows.weight, huber_delta)
         if "critic" not in config.freeze:
             self._critic.backward(trace, gradient, into=self._critic_gradients)
-            self._critic_optimiser.step(loss, count=rows.num_rows, lr=algorithm._critic_lr)
+            self._critic_optimiser.step(loss, count=rows.num_rows, lr=self._critic_lr)
         if config.per_alpha:
             algorithm.replay.reprioritise(rows.items, np.abs(errors[:, REWARD]).sum(axis=0) / self._twins)
         return {"Loss/Value": loss}
@@ -126,17 +118,14 @@ class CompiledOffPolicy(CompiledUpdate, ABC):
     def lagrangian_loss(self, rows: Rows, action: np.ndarray) -> tuple[float, np.ndarray]:
         """Returns the mean of -(Q_reward - λ k Q_cost) for `action`, and its gradient with respect to `action`."""
         trace = self._judging_critic.forward(np.concatenate((rows.observation, action), axis=1))
-        values = trace[-1].reshape(self.judging_twins, self._signals, rows.num_rows)
-        loss, gradient = lagrangian_loss(values, self.algorithm._signal_weights.numpy()[:, 0].copy(), rows.weight)
-        gradient = gradient.reshape(trace[-1].shape)
-        of_action = self._judging_critic.backward(trace, gradient, into=None, inputs=self._action_columns)
-        return loss, of_action.sum(axis=0)
+        values = trace.output.reshape(self.judging_twins, self._signals, rows.num_rows)
+        loss, gradient = lagrangian_loss(values, self.algorithm._signal_weights.numpy().ravel(), rows.weight)
+        return loss, self._judging_critic.backward(trace, gradient, into=None, last_inputs=action.shape[1])[0]
 
-    def actor_step(self, rows: Rows, trace: list[np.ndarray], gradient: np.ndarray, objective: float) -> None:
+    def actor_step(self, rows: Rows, trace: Trace, gradient: np.ndarray, objective: float) -> None:
         """Collective. `gradient` is that of `objective` with respect to the actor's output."""
-        self.actor.backward(trace, gradient[None], into=self._actor_gradients)
-        lr = self.config.pi_lr * self.algorithm.lr_scale
-        self.actor_optimiser.step(objective, count=rows.num_rows, lr=lr)
+        self.actor.backward(trace, gradient, into=self._actor_gradients)
+        self.actor_optimiser.step(objective, count=rows.num_rows, lr=self._actor_lr)
 
 
 class CompiledDDPG(CompiledOffPolicy):
@@ -164,7 +153,7 @@ class CompiledDDPG(CompiledOffPolicy):
 
     def update_actor(self, rows: Rows) -> Metrics:
         trace = self.actor.forward(rows.observation)
-        output = trace[-1][0]
+        output = trace.output[0]
         penalty, gradient = output_penalty(output, rows.weight, float(self.config.output_penalty))
         if self.head.discrete:  # The action is a one-hot sample, with the gradient of its Gumbel-softmax.
             temperature = self.head.temperature
@@ -211,7 +200,7 @@ class CompiledSAC(CompiledOffPolicy):
 
     def update_actor(self, rows: Rows) -> Metrics:
         trace, noise = self.actor.forward(rows.observation), self.algorithm.normal_noise().numpy()
-        output, temperature = trace[-1][0], self.temperature
+        output, temperature = trace.output[0], self.temperature
         action, log_prob = squashed_sample(output, noise)
         loss, of_action = self.lagrangian_loss(rows, action)
 

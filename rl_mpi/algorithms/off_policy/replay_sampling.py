@@ -12,7 +12,7 @@ from rl_mpi.core.devices import CPU
 from rl_mpi.core.names import imported_subclass
 from rl_mpi.core.seeding import Purpose, generator
 from rl_mpi.envs.task import TaskSpec
-from rl_mpi.experience.replay import PrioritisedReplay, Replay, Sample
+from rl_mpi.experience.replay import Draw, PrioritisedReplay, Replay, Sample
 from rl_mpi.mpi_tools import Group
 
 
@@ -43,6 +43,10 @@ class PerRankSampler:
     def sample(self) -> Sample:
         return self._replay.sample(self._rows, self._rng)
 
+    def draw(self) -> Draw:
+        """Does what `sample` does with a built-in buffer, but reads no transition."""
+        return self._replay._draw(self._rows, self._rng)
+
     def normal_noise(self, width: int) -> Tensor:
         """[row, width] of standard normal noise for the rows of the last sample."""
         return torch.from_numpy(self._rng.standard_normal((self._rows, width), np.float32))
@@ -61,12 +65,16 @@ class GlobalSampler:
         self._rng = generator(self._config.seed, Purpose.REPLAY, 0, epoch)
 
     def sample(self) -> Sample:
+        items, _ = self.draw()
+        return self._replay.read(items)
+
+    def draw(self) -> Draw:
         config, envs = self._config, self._envs
         items = self._rng.integers(len(self._replay.held) * config.num_envs, size=config.batch_size)
         ring_steps, env_indices = np.divmod(items, config.num_envs)
         self._own_rows = np.flatnonzero((env_indices >= envs.start) & (env_indices < envs.stop))
         own_items = ring_steps * len(envs) + (env_indices - envs.start)
-        return self._replay.read(own_items[self._own_rows])
+        return own_items[self._own_rows], None
 
     def normal_noise(self, width: int) -> Tensor:
         """[row, width] of standard normal noise for the rows of the last sample."""

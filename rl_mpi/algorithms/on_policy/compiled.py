@@ -30,13 +30,13 @@ class CompiledCritics(CompiledUpdate):
             raise NeedsTorchError("of --shared-weights")
         self._critic = compiled_network(algorithm.critic, "critic")
         self._critic_optimiser = CompiledOptimiser(algorithm.critic_optimiser, algorithm.critic.parameters())
-        self._critic_gradients = self._critic.split(self._critic_optimiser.gradient)
+        self._critic_gradients = self._critic.table_within(self._critic_optimiser.gradient)
 
     def critic_step(self, observation: Tensor, targets: Tensor, rows: Tensor, lr: float) -> float:
         """Collective. Takes one step on `value_loss` for these `rows`, and returns that loss."""
         indices = rows.numpy()
         trace = self._critic.forward(observation.numpy().take(indices, axis=0))
-        errors = trace[-1] - targets.numpy().T.take(indices, axis=1)[..., None]
+        errors = trace.output - targets.numpy().T.take(indices, axis=1)[..., None]
         loss, gradient = regression_loss(errors, np.ones(len(indices), np.float32), math.inf)
         self._critic.backward(trace, gradient, into=self._critic_gradients)
         self._critic_optimiser.step(loss, count=len(indices), lr=lr)
@@ -52,6 +52,7 @@ class CompiledIWPG(CompiledCritics):
         super().__init__(algorithm)
         self._policy = CompiledPolicy(algorithm, algorithm.actor)
         self._actor_optimiser = CompiledOptimiser(algorithm.actor_optimiser, algorithm.actor.parameters())
+        self._policy.learn_into(self._actor_optimiser.gradient)
 
     @property
     def clip(self) -> float:
@@ -68,7 +69,7 @@ class CompiledIWPG(CompiledCritics):
         loss, slope = clipped_surrogate(ratio, advantage, self.clip)
         policy.add_log_prob(action, slope)
         loss += self._policy.add_regularisation(policy)
-        self._policy.backward(policy, trace, self._actor_optimiser.gradient)
+        self._policy.backward(policy, trace)
         self._actor_optimiser.step(loss, count=len(indices), lr=lr)
         return loss
 
@@ -90,19 +91,22 @@ class CompiledTrustRegion(CompiledCritics):
         super().__init__(algorithm)
         self._policy = CompiledPolicy(algorithm, algorithm.actor)
         require_all_learn(algorithm.actor_weights.parameters, algorithm.actor.parameters())
+        self._policy.learn_into(algorithm.actor_weights.gradient.numpy())
 
     def fisher_filler(self, observation: Tensor) -> Callable[[np.ndarray], None]:
         """Returns a function of v that sets the actor's flat gradient to H v, for the Fisher matrix H of these rows.
 
         H is JᵀFJ. J is the Jacobian of the network's output, and F is the Fisher matrix with respect to that output.
         """
-        actor, gradient = self._policy, self.algorithm.actor_weights.gradient.numpy()
+        actor = self._policy
         policy, trace = actor.forward(observation.numpy())
+        direction = np.empty(len(self.algorithm.actor_weights.values), np.float32)
+        direction_table = actor.body.table_within(direction)
 
         def fill(v: np.ndarray) -> None:
-            direction = v.astype(np.float32)
-            output_change = actor.body.directional_derivative(trace, actor.body.split(direction))[0]
+            direction[:] = v
+            output_change = actor.body.directional_derivative(trace, direction_table)
             policy.set_fisher_product(output_change, direction[actor.learned_log_std])
-            actor.backward(policy, trace, gradient)
+            actor.backward(policy, trace)
 
         return fill
