@@ -10,13 +10,14 @@ from typing import Any
 
 import llvmlite.binding
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 # A product keeps seven strips in registers. AVX-512 has 32 registers of 16 numbers, and AVX2 has 16 of 8.
 WIDE, NARROW = (64, 16) if llvmlite.binding.get_host_cpu_features().get("avx512f") else (16, 8)
 SCRATCH_BYTES = 32_768
+intrinsic: Any = extending.intrinsic  # Its callers leave out the first argument, which mypy cannot know.
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 

@@ -28,7 +28,8 @@ class TargetNetwork(Generic[Network]):
     def soft_update(self, tau: float) -> None:
         """Moves the copy the share `tau` of the way to the online network."""
         if self._arrays:
-            move_towards(*self._arrays, float(tau))
+            values, online = self._arrays
+            move_towards(values, online, float(tau))
         else:
             self._values.lerp_(self._online, tau)
 

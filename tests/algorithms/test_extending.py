@@ -4,7 +4,6 @@ import torch
 
 from rl_mpi import Run, Stopped, UsageError, fit, load_policy
 from rl_mpi.extend import PPO, Multiplier
-from rl_mpi.training.hosts import move_networks
 from tests.helpers import build, last, progress, run, small, trained, weights
 
 PARTS = {
@@ -88,7 +87,6 @@ def test_a_network_of_ones_own_can_be_warm_started(tmp_path):
 
 def test_a_network_may_have_buffers_and_frozen_weights():
     algorithm = build(options_for("appo", "network") | {"network": normed})
-    move_networks(algorithm, torch.float64)
     frozen, learning = algorithm.actor.body.copies[0]
     before = weights(learning)
     algorithm.train_epoch()

@@ -49,6 +49,7 @@ def replicated(algorithm):
         (f"{__name__}:Anywhere", {}),
         slow("iwpg", {"optimizer": "torch.optim:AdamW"}),
         slow("focops", {"network": "custom_network:Residual", "hidden_sizes": (64, 64)}),
+        ("appo", {"network": "tests.algorithms.test_extending:normed", "hidden_sizes": (64, 64)}),
         slow("pcpo", {}),
         slow("trpo-pid", {"final_std": None}),
     ],
