@@ -24,11 +24,10 @@ def _seeded_torch():
 
 
 @pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
-def gpu(request, monkeypatch):
+def gpu(request):
     """A context in which --device cuda works: with a stand-in, and also with a real GPU if there is one."""
     if request.param == "stand-in":
         return stand_in_gpu
     if not torch.cuda.is_available():
         pytest.skip("there is no GPU")
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     return nullcontext

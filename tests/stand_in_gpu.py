@@ -40,18 +40,24 @@ class _Operations(TorchDispatchMode):
         checked = inputs
         if func.overloadpacket in _INDEXING:  # The indices of a tensor on the GPU may be on either device.
             checked = _tensors((args[0], args[2:]))
+        checked = [tensor for tensor in checked if not hasattr(tensor.untyped_storage(), "fits_anywhere")]
         if uses_gpu and func.overloadpacket is not aten.copy_:
-            # A single number on the CPU may join any operation.
-            strays = [tensor for tensor in checked if not on_gpu(tensor) and tensor.dim() and tensor.numel()]
-            if strays:
+            # A single number on the CPU may be an argument of most operations, but it cannot take their result.
+            is_strict = func.overloadpacket in (aten.cat, aten.stack)
+            strays = [
+                tensor for tensor in checked if not on_gpu(tensor) and (is_strict or (tensor.dim() and tensor.numel()))
+            ]
+            if strays or (func._schema.is_mutable and not on_gpu(inputs[0])):
                 raise RuntimeError(f"Expected all tensors to be on the same device, in {func}.")
         result = func(*args, **(kwargs or {}))
-        is_made_for_a_gradient = not inputs and torch._C._current_graph_task_id() != -1 and result.dim()
-        if uses_gpu or is_made_for_a_gradient:
-            old = {id(tensor.untyped_storage()) for tensor in inputs}
-            for tensor in _tensors(result):
-                if id(tensor.untyped_storage()) not in old:
-                    _marked(tensor, True)
+        old = {id(tensor.untyped_storage()) for tensor in inputs}
+        for tensor in _tensors(result):
+            if not inputs and torch._C._current_graph_task_id() != -1:
+                # Autograd makes its zeros on the device of the gradient, which is not known here.
+                tensor.untyped_storage().fits_anywhere = True
+                _marked(tensor, tensor.dim() > 0)
+            elif uses_gpu and id(tensor.untyped_storage()) not in old:
+                _marked(tensor, True)
         return result
 
 
@@ -115,4 +121,5 @@ def stand_in_gpu():
     with pytest.MonkeyPatch.context() as patch, _Factories(), _Operations():
         _patch_tensors(patch)
         patch.setattr(torch.cuda, "device_count", lambda: 1)
+        patch.setattr(torch.cuda, "set_device", lambda _: None)
         yield

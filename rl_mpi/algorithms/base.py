@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -66,7 +67,7 @@ class PolicyGradientAlgorithm(ABC):
     """A user's subclass sets this to say that its code accepts tensors on a GPU. The built-in algorithms all do."""
     compiled_update: ClassVar[type[CompiledUpdate] | None] = None
     """The class that computes a built-in algorithm's update without autograd."""
-    _compiled: Any = None
+    _active_kernels: Any = None
     """In an epoch in which that class can be used, its instance."""
     _update_description = ""
 
@@ -75,9 +76,7 @@ class PolicyGradientAlgorithm(ABC):
         remember_methods(cls)
 
     def __init__(self, config: AlgorithmConfig, task: Task, group: Group, device: torch.device = CPU) -> None:
-        self.device = self._device = device
-        """Where the weights, the optimisers' state and the batches are. rl_mpi itself reads the second name, because a
-        subclass may use the first for a purpose of its own."""
+        self._learning_device = device
         self.config = config = validate(config, task, group.size)
         self.task = with_budget(task, config)
         self.spec = self.task.spec
@@ -156,7 +155,7 @@ class PolicyGradientAlgorithm(ABC):
         self.add_state(name, network.eval())
         if self.group.size > 1:
             network.load_state_dict(self.group.broadcast(on_cpu(network.state_dict())))
-        return network if self._device == CPU else network.to(self._device)
+        return network if self._learning_device == CPU else network.to(self._learning_device)
 
     def add_optimiser(self, name: str, parameters: Iterable[nn.Parameter]) -> Optimiser:
         """Collective. An optimiser of the run's kind that averages gradients over the learners, saved under `name`."""
@@ -187,6 +186,11 @@ class PolicyGradientAlgorithm(ABC):
         self._saved_values.update(values)
 
     # What an update uses.
+
+    @cached_property
+    def device(self) -> torch.device:
+        """Where the weights and the batches are. rl_mpi never reads this, so a subclass may define its own."""
+        return self._learning_device
 
     @property
     def multiplier(self) -> Multiplier | None:
@@ -268,7 +272,7 @@ class PolicyGradientAlgorithm(ABC):
         with torch.random.fork_rng(devices=[]):  # So that a user's own code may draw from it, and still resume.
             seed = int(rng.integers(2**63))
             torch.default_generator.manual_seed(seed)
-            if self._device != CPU:
+            if self._learning_device != CPU:
                 torch.cuda.manual_seed_all(seed)
             self.learn()
             if self.is_learner:
@@ -282,7 +286,7 @@ class PolicyGradientAlgorithm(ABC):
         return {"Epoch": self.epoch, **self.history.metrics(), **multiplier, **self._metrics.take_means(self.group)}
 
     def _choose_update(self) -> None:
-        self._compiled, description = choose_update(self)
+        self._active_kernels, description = choose_update(self)
         if description != self._update_description:
             log.info("%s", description)
         self._update_description = description

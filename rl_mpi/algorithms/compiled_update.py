@@ -10,15 +10,37 @@ from typing import Any, ClassVar
 
 from torch import nn
 
-from rl_mpi.algorithms.overrides import built_in_parent, is_unchanged, overridden_methods
+from rl_mpi.algorithms.overrides import (
+    built_in_parent,
+    has_hooks,
+    is_unchanged,
+    overridden_methods,
+    patched_methods,
+    remember_methods,
+)
 from rl_mpi.compiled.mlp import CompiledMLP
+from rl_mpi.core import jit
+from rl_mpi.experience.batch import Batch
+from rl_mpi.experience.replay import PrioritisedReplay, Replay
+from rl_mpi.networks.actors import CategoricalActor, GaussianActor
+from rl_mpi.networks.bounded_actors import ActionHead, SingleAgentActor, SquashedGaussianActor
+from rl_mpi.networks.critics import ActionCritic, Critics
 from rl_mpi.networks.custom import CustomNetwork
 from rl_mpi.networks.mlp import MLP
 from rl_mpi.networks.vision import ImageNetwork
-from rl_mpi.optim.optimisers import Optimiser, TorchOptimiser, require_finite_loss
+from rl_mpi.ops.distributions import Categorical, Gaussian
+from rl_mpi.optim.optimisers import SGD, Adam, Optimiser, RMSprop, TorchOptimiser, require_finite_loss
 
-_OUTSIDE_THE_UPDATE = {"build", "after_epoch", "transform_rollout"}
-"""A subclass that overrides only these methods keeps the compiled update."""
+_OUTSIDE_THE_UPDATE = {"build", "after_epoch", "transform_rollout", "device"}
+"""A subclass that overrides only these members keeps the compiled update."""
+
+_REPLACED_CLASSES = (
+    *(MLP, GaussianActor, CategoricalActor, SingleAgentActor, SquashedGaussianActor, ActionHead, ActionCritic, Critics),
+    *(Gaussian, Categorical, Batch, Replay, PrioritisedReplay, Adam, RMSprop, SGD),
+)
+"""The classes of which a compiled update leaves some methods uncalled."""
+for _replaced in _REPLACED_CLASSES:
+    remember_methods(_replaced)
 
 
 class NeedsTorchError(Exception):
@@ -32,7 +54,11 @@ class CompiledUpdate:
     """What the log says when this update is chosen."""
 
     def __init__(self, algorithm: Any) -> None:
-        self.algorithm, self.config = algorithm, algorithm.config
+        self.algorithm = algorithm
+
+    @property
+    def config(self) -> Any:
+        return self.algorithm.config
 
 
 def choose_update(algorithm: Any) -> tuple[Any, str]:
@@ -49,12 +75,16 @@ def _require_built_in_update(algorithm: Any, update_class: type | None) -> None:
     config = algorithm.config
     if not (config.compiled and config.compiled_update):
         raise NeedsTorchError(f"of --no-compiled{'-update' if config.compiled else ''}")
-    if algorithm._device.type != "cpu":
-        raise NeedsTorchError(f"it is on the GPU {algorithm._device}")
+    if algorithm._learning_device.type != "cpu":
+        raise NeedsTorchError(f"it is on the GPU {algorithm._learning_device}")
     if getattr(getattr(algorithm.actor, "body", None), "device", None):
         raise NeedsTorchError("the networks compute on a GPU. For the sake of your own code, all else stays on the CPU")
     if overridden := [name for name in overridden_methods(algorithm) if name not in _OUTSIDE_THE_UPDATE]:
         raise NeedsTorchError(f"{type(algorithm).__name__} overrides {', '.join(overridden)}")
+    if patched := [name for replaced in _REPLACED_CLASSES for name in patched_methods(replaced)]:
+        raise NeedsTorchError(f"{patched[0]} has been patched")
+    if not jit.IS_ENABLED:
+        raise NeedsTorchError("NUMBA_DISABLE_JIT is set")
     if update_class is None:
         raise NeedsTorchError(f"{built_in_parent(algorithm).__name__} has no compiled update")
     if config.critic_loss:
@@ -64,6 +94,8 @@ def _require_built_in_update(algorithm: Any, update_class: type | None) -> None:
 def require_unchanged(part: object, name: str, *classes: type) -> None:
     if type(part) not in classes or not is_unchanged(part):
         raise NeedsTorchError(f"the {name} has been replaced or changed")
+    if isinstance(part, nn.Module) and has_hooks(part):
+        raise NeedsTorchError(f"the {name} has a hook")
 
 
 def compiled_network(network: object, name: str) -> CompiledMLP:

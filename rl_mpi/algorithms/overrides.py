@@ -7,12 +7,11 @@ from torch import nn
 _BUILT_IN_METHODS: dict[type, dict[str, Any]] = {}
 
 
-def remember_methods(algorithm_class: type) -> None:
+def remember_methods(some_class: type) -> None:
     """Keeps the methods of a class of rl_mpi as they are when it is defined, so that a later patch is noticed too."""
-    if is_built_in(algorithm_class):
-        members = _members(algorithm_class).items()
-        methods = {name: member for name, member in members if hasattr(member, "__get__")}
-        _BUILT_IN_METHODS[algorithm_class] = {name: member for name, member in methods.items() if name[:2] != "__"}
+    if is_built_in(some_class):
+        members = _members(some_class).items()
+        _BUILT_IN_METHODS[some_class] = {name: member for name, member in members if hasattr(member, "__get__")}
 
 
 def built_in_parent(algorithm: object) -> Any:
@@ -27,18 +26,29 @@ def overridden_methods(algorithm: object) -> list[str]:
     return [name for name, method in original.items() if present[name] is not method]
 
 
+def patched_methods(some_class: type) -> list[str]:
+    """Returns the methods of a class that have been replaced since `remember_methods`, each as Class.method."""
+    present = _members(some_class)
+    original = _BUILT_IN_METHODS[some_class]
+    return [f"{some_class.__name__}.{name}" for name, method in original.items() if present[name] is not method]
+
+
 def is_unchanged(part: object) -> bool:
-    """Whether a part, such as a network or an optimiser, has one of rl_mpi's classes, no patch and no hook."""
+    """Whether a part, such as a network, has one of rl_mpi's classes, and no attribute in place of a method."""
     if not is_built_in(type(part)):
         return False
     if any(callable(value) and hasattr(type(part), name) for name, value in vars(part).items()):
         return False
-    if not isinstance(part, nn.Module):
-        return True
-    hooks: list[Any] = [part._forward_hooks, part._forward_pre_hooks, part._backward_hooks, part._backward_pre_hooks]
-    for weight in part.parameters(recurse=False):
+    return not isinstance(part, nn.Module) or all(map(is_unchanged, part.children()))
+
+
+def has_hooks(network: nn.Module) -> bool:
+    hooks: list[Any] = []
+    for part in network.modules():
+        hooks += [part._forward_hooks, part._forward_pre_hooks, part._backward_hooks, part._backward_pre_hooks]
+    for weight in network.parameters():
         hooks += [weight._backward_hooks, weight._post_accumulate_grad_hooks]
-    return not any(hooks) and all(map(is_unchanged, part.children()))
+    return any(hooks)
 
 
 def is_built_in(some_class: type) -> bool:
@@ -46,4 +56,6 @@ def is_built_in(some_class: type) -> bool:
 
 
 def _members(some_class: type) -> dict[str, Any]:
-    return {name: member for base in reversed(some_class.__mro__) for name, member in vars(base).items()}
+    """Returns the attributes that a class has from anywhere but torch, without Python's special ones."""
+    bases = (base for base in reversed(some_class.__mro__) if not base.__module__.startswith("torch."))
+    return {name: member for base in bases for name, member in vars(base).items() if not name.startswith("__")}

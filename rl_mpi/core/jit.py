@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+IS_ENABLED = not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
+"""Whether kernels are compiled. With NUMBA_DISABLE_JIT=1 they run as plain Python, which those of `simd` cannot."""
 LONGEST_WAIT = 60
 """After so many seconds, a process stops waiting for another one's result, and compiles the function itself."""
 
@@ -56,8 +58,8 @@ class _SharedCache(FunctionCache):
             self._release()
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
-        # Numba notices only changes to the function's own file, but it may call the kernels of neighbouring files.
-        return *super()._index_key(sig, codegen), _last_change(self._folder)
+        # Numba notices only changes to the function's own file, but it may call its neighbours or `simd`.
+        return *super()._index_key(sig, codegen), _last_change(self._folder), _last_change(Path(__file__).parent)
 
     def _acquire(self) -> None:
         deadline = time.monotonic() + LONGEST_WAIT

@@ -48,7 +48,10 @@ class SavedValues(dict[str, Any]):
 
     def load_state_dict(self, state: Mapping[str, Any], /) -> None:
         for name, value in deepcopy(state["values"]).items():
-            self[name] = value.numpy() if name in state["arrays"] else value
+            if isinstance(value, torch.Tensor) and isinstance(self.get(name), torch.Tensor):
+                self[name] = value.to(self[name].device)
+            else:
+                self[name] = value.numpy() if name in state["arrays"] else value
 
 
 def on_cpu(state: Any) -> Any:

@@ -13,7 +13,7 @@ from rl_mpi.core.devices import CPU
 from rl_mpi.core.state import State
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.rollout import REWARD, Transition, require_learned_costs, same_shape
-from rl_mpi.experience.tables import ImageTable, Table, frame_columns, frame_size
+from rl_mpi.experience.tables import ImageTable, Table, frame_columns, new_bytes
 from rl_mpi.mpi_tools import Group
 
 _GOES_ON, _TRUNCATED, _TERMINATED = range(3)
@@ -99,12 +99,10 @@ class Replay:
 
     @classmethod
     def bytes_per_item(cls, spec: TaskSpec, signals: int) -> int:
-        """Returns the least memory that a transition takes: its float32 numbers, a byte for how it ends, and one new
-        frame of each image.
-        """
+        """Returns the memory of a transition: its float32 numbers, a byte for how it ends, and its new frames."""
         pixels = sum(math.prod(image.shape) for image in spec.images)
         numbers = 2 * (spec.observation_size - pixels) + spec.actions.size + signals
-        return 4 * numbers + 1 + sum(map(frame_size, spec.images))
+        return 4 * numbers + 1 + sum(map(new_bytes, spec.images))
 
     def __len__(self) -> int:
         return min(self._steps, self._length) * self._envs

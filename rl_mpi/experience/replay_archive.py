@@ -17,6 +17,8 @@ from rl_mpi.experience.tables import ImageTable, expanded
 from rl_mpi.mpi_tools import Group
 
 CHUNK_BYTES = 2**24
+IMAGE_CHUNK_BYTES = 2**27
+"""A chunk with images is this large only while it is being saved or read. Its file is many times smaller."""
 
 
 class ReplayArchive:
@@ -25,7 +27,8 @@ class ReplayArchive:
     def __init__(self, replay: Replay, group: Group, num_envs: int) -> None:
         self._replay, self._group = replay, group
         self._shares = [group.share(num_envs, rank) for rank in range(group.size)]
-        self._chunk_steps = max(CHUNK_BYTES // (num_envs * replay.bytes_per_step), 1)
+        chunk_bytes = IMAGE_CHUNK_BYTES if replay.image_columns else CHUNK_BYTES
+        self._chunk_steps = max(chunk_bytes // (num_envs * replay.bytes_per_step), 1)
 
     def holds_any(self, span: range) -> bool:
         """Returns whether the buffer still holds a step of `span`, so that its chunk is still needed."""

@@ -50,6 +50,12 @@ def frame_size(image: Image) -> int:
     return math.prod(image.shape if image.channels_last else image.shape[1:])
 
 
+def new_bytes(image: Image) -> int:
+    """Returns how many bytes an image is expected to add in a step. Three channels are colours, and others a stack."""
+    frames = 3 if image.shape[0] == 3 else 1
+    return frames * frame_size(image) * (1 if (image.low, image.high) == (0, 255) else 4)
+
+
 class ImageTable(Table):
     """A table whose rows hold, in place of their images, the numbers of frames in a `FramePool` for each image.
 
@@ -57,7 +63,7 @@ class ImageTable(Table):
     """
 
     def __init__(self, capacity: int, width: int, device: torch.device, images: Sequence[np.ndarray]) -> None:
-        self._other_columns = np.setdiff1d(range(width), np.concatenate([image.ravel() for image in images]))
+        self._other_columns = _other_columns(width, images)
         super().__init__(capacity, len(self._other_columns), device)
         self.width, self._images = width, images
         self._pools = [FramePool(capacity + capacity // 16, image.shape[1], device) for image in images]
@@ -67,7 +73,7 @@ class ImageTable(Table):
         super().write(items, rows[:, self._other_columns])
         for image, pool, slots in zip(self._images, self._pools, self._slots, strict=True):
             replaced = slots[items]
-            slots[items] = pool.add(rows[:, image])
+            slots[items] = pool.add(np.stack([rows[:, columns[0] : columns[-1] + 1] for columns in image], axis=1))
             pool.release(replaced[replaced != EMPTY])
 
     def read(self, items: np.ndarray) -> Tensor:
@@ -97,12 +103,18 @@ def expanded(state: State) -> np.ndarray:
     columns = [image["first_columns"].numpy()[:, None] + np.arange(image["frames"].shape[1]) for image in images]
     numbers = state["numbers"].numpy()
     rows = np.empty((len(numbers), numbers.shape[1] + sum(part.size for part in columns)), np.float32)
-    is_other = np.ones(rows.shape[1], dtype=bool)
+    rows[:, _other_columns(rows.shape[1], columns)] = numbers
     for image, part in zip(images, columns, strict=True):
-        rows[:, part] = image["frames"].numpy()[image["slots"].numpy()]
-        is_other[part] = False
-    rows[:, is_other] = numbers
+        for pixels, slots in zip(part, image["slots"].numpy().T, strict=True):
+            rows[:, pixels[0] : pixels[-1] + 1] = image["frames"].numpy()[slots]
     return rows
+
+
+def _other_columns(width: int, images: Sequence[np.ndarray]) -> np.ndarray:
+    is_other = np.ones(width, dtype=bool)
+    for image in images:
+        is_other[image] = False
+    return np.flatnonzero(is_other)
 
 
 class FramePool:

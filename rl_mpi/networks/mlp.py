@@ -14,6 +14,7 @@ from torch.nn import functional
 from rl_mpi.compiled import kernels
 from rl_mpi.compiled.fused_mlp import FusedMLP
 from rl_mpi.compiled.mlp import CompiledMLP
+from rl_mpi.core import jit
 from rl_mpi.core.devices import CPU
 from rl_mpi.networks.network import Network
 
@@ -78,7 +79,7 @@ class MLP(Network):
         self.members = members
         self.num_features = sizes[-2]
         self._activation = _ACTIVATIONS[activation]
-        self._kind = kernels.ACTIVATIONS.get(activation) if compiled else None
+        self._kind = kernels.ACTIVATIONS.get(activation) if compiled and jit.IS_ENABLED else None
         self._compiled = _CompiledView()
         for i, (inputs, outputs) in enumerate(pairwise(sizes)):
             draws = [_INITIALISERS[initialisation](torch.empty(outputs, inputs)).T for _ in range(members or 1)]

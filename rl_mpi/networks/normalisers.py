@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_mpi.compiled.kernels import standardised
+from rl_mpi.core.devices import CPU
 from rl_mpi.core.state import State
 from rl_mpi.envs.images import Image
 from rl_mpi.mpi_tools import Group, RunningMoments
@@ -62,7 +63,7 @@ class ObservationNormaliser(nn.Module):
         """Recomputes the float32 mean and standard deviation that `forward` uses."""
         self._mean = torch.tensor(self.moments.mean, dtype=torch.float32)
         self._std = torch.tensor(np.sqrt(self.moments.variance + 1e-8), dtype=torch.float32)
-        self._copies: dict[torch.device, tuple[Tensor, Tensor]] = {}
+        self._copies: dict[torch.device, tuple[Tensor, Tensor]] = {CPU: (self._mean, self._std)}
         for image in self._images:
             self._mean[image.columns] = image.low
             self._std[image.columns] = (image.high - image.low) or 1

@@ -21,7 +21,9 @@ def build_on(device_type: str, config: AlgorithmConfig, task: Task, group: Group
     gpu = _assign_gpu(config, group) if device_type == "cuda" else None
     if gpu is None:
         return algorithm_class(config, task, group)
+    torch.cuda.set_device(gpu)
     torch.backends.cudnn.deterministic = True
+    torch.backends.cudnn.allow_tf32 = False  # Otherwise convolutions keep only 10 bits of each number.
     has_users_code = not is_built_in(algorithm_class) or config.critic_loss or getattr(config, "replay", None)
     if algorithm_class.runs_on_device or not has_users_code:
         return algorithm_class(config, task, group, device=gpu)

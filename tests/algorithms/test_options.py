@@ -115,7 +115,7 @@ CHANGES = {
     "weight_init": ("xavier_normal", {}),
 }
 
-TESTED_ELSEWHERE = {"num_learners", "replay_sampling", "optimizer_kwargs", *PARTS} - {"optimizer"}
+TESTED_ELSEWHERE = {"compiled_update", "num_learners", "replay_sampling", "optimizer_kwargs", *PARTS} - {"optimizer"}
 
 
 def cases():

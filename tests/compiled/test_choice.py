@@ -67,6 +67,7 @@ def test_an_override_of_any_method_or_property_takes_the_torch_path(alg):
 
 CHANGES = {
     "a patched class": lambda algorithm, patch: patch.setattr(type(algorithm), "critic_loss", torch.abs),
+    "a patched part's class": lambda _, patch: patch.setattr(extend.Optimiser, "minimise", print),
     "a patched instance": lambda algorithm, patch: patch.setattr(algorithm, "update", lambda _: {}),
     "a forward hook": lambda algorithm, _: algorithm.actor.register_forward_hook(lambda *_: None),
     "a gradient hook": lambda algorithm, _: next(algorithm.critic.parameters()).register_hook(torch.sign),
@@ -89,7 +90,7 @@ def test_a_change_to_a_part_takes_the_torch_path(alg, change, monkeypatch):
 def test_the_choice_is_made_in_every_epoch_and_logged_when_it_changes(tmp_path):
     run(tmp_path, f"{__name__}:Watchful")
     lines = [line for line in (tmp_path / "train.log").read_text().splitlines() if line.startswith("The update")]
-    assert lines == [COMPILED, "The update runs in torch, because the actor has been replaced or changed.", COMPILED]
+    assert lines == [COMPILED, "The update runs in torch, because the actor has a hook.", COMPILED]
 
 
 def test_a_loss_that_is_passed_to_sgd_update_is_the_one_that_is_descended():
@@ -97,5 +98,24 @@ def test_a_loss_that_is_passed_to_sgd_update_is_the_one_that_is_descended():
     batch, before = next_batch(algorithm), weights(algorithm.actor)
     batch.advantage = algorithm.policy_advantage(batch)
     extend.sgd_update(algorithm, batch, lambda policy, _: 0 * policy.mean.sum())
-    assert algorithm._compiled
+    assert algorithm._active_kernels
     assert torch.equal(weights(algorithm.actor), before)
+
+
+class OwnNames(extend.PPO):
+    """Members that a method written for an earlier release may have."""
+
+    @property
+    def device(self):
+        return "mine"
+
+    def transform_rollout(self, rollout):
+        self._device = self._compiled = "mine"
+        self.config = self.config.model_copy(update={"clip_ratio": 1e-4})
+        return rollout
+
+
+def test_a_config_that_a_hook_replaces_takes_effect_at_once_and_common_names_are_free():
+    own, expected = trained(small(f"{__name__}:OwnNames")), trained(small("ppo", clip_ratio=1e-4))
+    assert description(own) == COMPILED
+    assert torch.equal(weights(own.actor), weights(expected.actor))

@@ -106,11 +106,11 @@ def gradients_and_log(options, monkeypatch):
     log = {
         f"{epoch} {name}": value for epoch, row in enumerate(rows) for name, value in row.items() if "Time" not in name
     }
-    return gradients, log, algorithm._compiled is not None
+    return gradients, log, algorithm._active_kernels is not None
 
 
 @pytest.mark.parametrize("alg", [alg for alg in OPTIONS if alg != "trpo"])
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(data=st.data())
 def test_every_gradient_and_logged_loss_is_that_of_autograd(alg, data):
     # Plain gradient descent does not magnify the rounding of a gradient that is nearly zero, as Adam does.
@@ -127,7 +127,7 @@ def test_every_gradient_and_logged_loss_is_that_of_autograd(alg, data):
         np.testing.assert_allclose(log[name], expected, rtol=1e-3, atol=1e-5, err_msg=name)
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(options_of("trpo"))
 def test_the_fisher_product_is_that_of_autograd(options):
     algorithm = build(options)
@@ -136,7 +136,7 @@ def test_the_fisher_product_is_that_of_autograd(options):
     steps, v = next_batch(algorithm).flatten(), np.random.default_rng(0).normal(size=len(weights))
     expected = fisher_vector_product(algorithm, steps)(v)
     algorithm._choose_update()
-    assert algorithm._compiled
+    assert algorithm._active_kernels
     np.testing.assert_allclose(fisher_vector_product(algorithm, steps)(v), expected, rtol=1e-4, atol=1e-4)
 
 

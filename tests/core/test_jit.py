@@ -1,13 +1,15 @@
 """Kernels are compiled once, by one process, and again only when their source changes."""
 
+import shutil
 import subprocess
 
+from rl_mpi.core import jit
 from tests.helpers import command
 
 CALLER = """
 import logging, sys
 from callee import factor
-from rl_mpi.core.jit import compiled
+from jit import compiled
 
 @compiled
 def scaled(x):
@@ -18,7 +20,7 @@ print("ready", flush=True)
 sys.stdin.readline()
 print(scaled(2), len(scaled.stats.cache_misses))
 """
-CALLEE = "from rl_mpi.core.jit import compiled\n@compiled\ndef factor():\n    return {}\n"
+CALLEE = "from jit import compiled\n@compiled\ndef factor():\n    return {}\n"
 
 
 def start_together(folder, processes):
@@ -33,6 +35,7 @@ def start_together(folder, processes):
 
 
 def test_one_process_compiles_while_the_other_waits_and_a_changed_callee_is_noticed(tmp_path):
+    shutil.copy(jit.__file__, tmp_path)  # Importing it from rl_mpi would take seconds, for torch.
     (tmp_path / "caller.py").write_text(CALLER)
     (tmp_path / "callee.py").write_text(CALLEE.format(3))
     waiting, compiling = start_together(tmp_path, 2)

@@ -111,6 +111,8 @@ def test_warm_starts_evaluations_and_videos_work_on_a_gpu(gpu, tmp_path):
         lambda tensor: torch.cat([tensor[:1] * 2, torch.ones(1)]),
         lambda tensor: tensor.index_select(0, torch.arange(2)),
         lambda tensor: torch.ones(2)[tensor.long()],
+        lambda tensor: torch.stack([tensor[0], torch.ones(())]),
+        lambda tensor: torch.zeros(()).add_(tensor.sum()),
         lambda tensor: tensor.detach().numpy(),
         lambda tensor: np.asarray(tensor.view(2, 1)),
     ],

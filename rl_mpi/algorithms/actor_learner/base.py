@@ -67,7 +67,7 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
             policy,
             values=values,
             next_values=next_values,
-            scale=self.return_scale.scale.to(self._device),
+            scale=self.return_scale.scale.to(self._learning_device),
             importance=importance,
         )
         return batch.flatten()
@@ -116,8 +116,10 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
         if self.learners.sum(steps):
             with self.among_learners():
                 with torch.no_grad():
-                    rollout = self.normalised(self.transform_rollout(self.layout.unpack(unrolls.to(self._device))))
-                self.run_update((self._compiled or self).update, rollout, rows=steps)
+                    rollout = self.normalised(
+                        self.transform_rollout(self.layout.unpack(unrolls.to(self._learning_device)))
+                    )
+                self.run_update((self._active_kernels or self).update, rollout, rows=steps)
             self.channels.poll()
 
     def _learn_batches(self, actor_endpoint: ActorEndpoint, waiting: Stopwatch) -> None:
@@ -168,7 +170,7 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
         self.layout = UnrollLayout(self.spec, config.unroll_length, signals=len(self.gamma))
         self.kept_batches: deque[Tensor] = deque(maxlen=config.batches_kept)
         """The latest batches of packed unrolls, for an algorithm that uses them again."""
-        gamma, lam = self.gamma.to(self._device), self.lam.to(self._device)
+        gamma, lam = self.gamma.to(self._learning_device), self.lam.to(self._learning_device)
         self.estimator = AdvantageEstimator(
             "vtrace", gamma, lam, self.learners, gamma, rho_bar=config.rho_bar, c_bar=config.c_bar
         )

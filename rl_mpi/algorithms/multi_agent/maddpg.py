@@ -127,4 +127,4 @@ class MADDPG(DeterministicAlgorithm):
     def build(self) -> None:
         super().build()
         agents = torch.arange(self.spec.num_rewards)
-        self._is_own_entry = (owners(self.spec.team_actions.columns) == agents[:, None, None]).to(self._device)
+        self._is_own_entry = (owners(self.spec.team_actions.columns) == agents[:, None, None]).to(self._learning_device)

@@ -57,14 +57,14 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         """Collective. Takes one step on the critics' loss. The reward's errors are also the new replay priorities."""
         loss = weighted_mean(self.critic_loss(td_errors), sample)
         if "critic" not in self.config.freeze:
-            self.critic_optimiser.minimise(loss, count=sample.num_rows, lr=self._critic_lr)
+            self.critic_optimiser.minimise(loss, count=sample.num_rows, lr=self._scheduled_critic_lr)
         if isinstance(self.replay, PrioritisedReplay):
             reward_errors = td_errors.numpy(force=True)[:, REWARD]
             self.replay.reprioritise(sample.items, np.abs(reward_errors).mean(axis=(0, 1)))
         return {"Loss/Value": loss.item()}
 
     @property
-    def _critic_lr(self) -> float:
+    def _scheduled_critic_lr(self) -> float:
         config = self.config
         decay = config.lr_decay if config.vf_lr_decay is None else config.vf_lr_decay
         return config.vf_lr * (1 - decay * self.progress)
@@ -107,13 +107,13 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
 
     def normal_noise(self) -> Tensor:
         """Standard normal noise in the shape of the present sample's actions, from the run's seed."""
-        return self.replay_sampler.normal_noise(self.spec.actions.size).to(self._device)
+        return self.replay_sampler.normal_noise(self.spec.actions.size).to(self._learning_device)
 
     # The epoch.
 
     def learn(self) -> None:
         config, collector = self.config, self.collector
-        updater = self._compiled or self
+        updater = self._active_kernels or self
         self._begin_epoch()
         transitions = []
         for noise in collector.noise(config.steps_per_epoch // config.num_envs):
@@ -156,8 +156,8 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         )
 
     def _choose_actions(self, noise: Tensor, *, at_random: bool) -> np.ndarray:
-        if self._compiled and not at_random:
-            return self._compiled.choose_actions(self.collector.envs.observation, self.exploration_noise(noise))
+        if self._active_kernels and not at_random:
+            return self._active_kernels.choose_actions(self.collector.envs.observation, self.exploration_noise(noise))
         return self._choose_actions_in_torch(noise, at_random=at_random)
 
     @torch.inference_mode()
@@ -166,8 +166,8 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
             return self.actor.squash(uniform(noise).atanh()).numpy()
         collector = self.collector
         inputs = collector.envs.observation, collector.policy_state
-        observation, state = (torch.from_numpy(array).to(self._device) for array in inputs)
-        action, state = self.actor.act(observation, state, self.exploration_noise(noise).to(self._device))
+        observation, state = (torch.from_numpy(array).to(self._learning_device) for array in inputs)
+        action, state = self.actor.act(observation, state, self.exploration_noise(noise).to(self._learning_device))
         # A view would keep the states of all earlier steps alive.
         collector.policy_state = state.numpy(force=True).copy()
         return action.numpy(force=True)
@@ -191,7 +191,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
             # Each cost is brought to the reward's scale, so that one set of gains serves signals of any size.
             scale = self.signal_scale.scale[self._signal_columns]
             weights *= scale[REWARD] / scale
-        self._signal_weights = weights.to(self._device)
+        self._signal_weights = weights.to(self._learning_device)
 
     def _update_statistics(self, transitions: list[Transition]) -> None:
         if not transitions:
@@ -208,7 +208,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         config, agents, costs = self.config, self.spec.num_rewards, self.constraint.num_learned_costs
         envs = self.env_indices(self.group.rank)
         gamma = self.per_signal(config.gamma, config.gamma_c).tolist()
-        self.replay = make_replay(config, self.spec, self.group, len(envs), gamma, self._device)
+        self.replay = make_replay(config, self.spec, self.group, len(envs), gamma, self._learning_device)
         self.replay_sampler = make_replay_sampler(config, self.replay, envs)
         self.replay_archive = ReplayArchive(self.replay, self.group, config.num_envs)
         self.update_number = 0
@@ -216,7 +216,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
 
         # For each [signal, agent], the column of a sample's signals that its critic learns. A team shares its costs.
         self._signal_columns = np.array([list(range(agents))] + [[agents + cost] * agents for cost in range(costs)])
-        self._signal_columns_on_device = torch.from_numpy(self._signal_columns).to(self._device)
+        self._signal_columns_on_device = torch.from_numpy(self._signal_columns).to(self._learning_device)
         self.signal_scale = self.add_state("signal_scale", SignalScale(len(gamma)))
         self.critic = self.add_network("critic", self.make_critic(critics_per_agent=self.twins * (1 + costs)))
         self.critic_optimiser = self.add_optimiser("critic_optimiser", self.critic.parameters())

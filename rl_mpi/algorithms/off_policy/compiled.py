@@ -14,6 +14,7 @@ from rl_mpi.algorithms.compiled_update import (
     compiled_network,
     require_unchanged,
 )
+from rl_mpi.algorithms.off_policy.replay_sampling import GlobalSampler, PerRankSampler
 from rl_mpi.compiled.actions import backprop_squashed_sample, noisy_tanh, one_hot_argmax, squashed_sample
 from rl_mpi.compiled.losses import combine_twins, lagrangian_loss, output_penalty, regression_loss
 from rl_mpi.compiled.mlp import Trace
@@ -54,6 +55,7 @@ class CompiledOffPolicy(CompiledUpdate, ABC):
         if self.config.replay:
             raise NeedsTorchError("--replay gives a replay buffer of your own")
         require_unchanged(algorithm.replay, "replay buffer", Replay, PrioritisedReplay)
+        require_unchanged(algorithm.replay_sampler, "replay buffer's sampler", PerRankSampler, GlobalSampler)
 
         self._target_critic = compiled_network(algorithm.critics.target.network.body, "target critic")
         self._critic_optimiser = CompiledOptimiser(algorithm.critic_optimiser, critic.parameters())
@@ -63,7 +65,7 @@ class CompiledOffPolicy(CompiledUpdate, ABC):
         self._twins, self._signals, _ = algorithm.critics.layout
         self._judging_critic = self._critic.first_members(self.judging_twins * self._signals)
         self.normalise = algorithm.actor.normaliser.on_arrays()
-        self._actor_lr, self._critic_lr = self.config.pi_lr * algorithm.lr_scale, algorithm._critic_lr
+        self._actor_lr, self._critic_lr = self.config.pi_lr * algorithm.lr_scale, algorithm._scheduled_critic_lr
 
     @property
     def judging_twins(self) -> int:

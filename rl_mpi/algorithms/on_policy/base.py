@@ -68,7 +68,7 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
     def build(self) -> None:
         super().build()
         self.critic_optimiser = self.add_optimiser("critic_optimiser", self.critic.parameters())
-        gamma, lam = self.gamma.to(self._device), self.lam.to(self._device)
+        gamma, lam = self.gamma.to(self._learning_device), self.lam.to(self._learning_device)
         method = self.config.adv_estimation_method
         self.estimator = AdvantageEstimator(method, gamma, lam, self.group, lookahead_discount=gamma * lam)
 
@@ -80,6 +80,7 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
         rollout = self.collector.collect(self.actor.sampler, self.config.steps_per_epoch // self.config.num_envs)
         self.record_episodes()  # This measures the episode cost, and moves the multiplier.
         batch = self.make_batch(rollout)
+        self._choose_update()  # A user's `transform_rollout` may have changed a part of the update.
         self.log("Entropy", batch.behaviour.entropy().mean().item(), count=len(batch))
         self.run_update(self.update, batch, rows=len(batch))
         self.update_exploration_noise()
@@ -88,7 +89,7 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
     @torch.no_grad()
     def make_batch(self, rollout: Rollout) -> Batch:
         """Collective. Adds the policy's log-probabilities, the critics' values and the advantages to `rollout`."""
-        rollout = self.normalised(self.transform_rollout(rollout.to(self._device)))
+        rollout = self.normalised(self.transform_rollout(rollout.to(self._learning_device)))
         self.update_return_scale(rollout)
         time_and_env = rollout.action.shape[:2]
         observation, next_observation = rollout.observation.flatten(0, 1), rollout.next_observation.flatten(0, 1)
@@ -99,7 +100,7 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
             behaviour,
             values=self.values(observation).unflatten(0, time_and_env),
             next_values=self.values(next_observation).unflatten(0, time_and_env),
-            scale=self.return_scale.scale.to(self._device),
+            scale=self.return_scale.scale.to(self._learning_device),
         )
 
     def fit_critics(self, batch: Batch) -> Metrics:
@@ -107,14 +108,14 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
         config = self.config
         self.recompute_vtrace(batch)
         observation, targets = batch.observation.flatten(0, 1), batch.critic_targets.flatten(0, 1)
-        take_step = self._compiled.critic_step if self._compiled else self._critic_step
+        take_step = self._active_kernels.critic_step if self._active_kernels else self._critic_step_in_torch
         losses = []
         for rows_of_pass in self.shuffled_passes(config.train_v_iterations, config.num_mini_batches, Shuffle.CRITICS):
             for rows in rows_of_pass:
                 losses.append(take_step(observation, targets, rows, config.vf_lr * self.lr_scale))
         return {"Loss/Value": np.mean(losses)}
 
-    def _critic_step(self, observation: Tensor, targets: Tensor, rows: Tensor, lr: float) -> float:
+    def _critic_step_in_torch(self, observation: Tensor, targets: Tensor, rows: Tensor, lr: float) -> float:
         loss = self.value_loss(observation.index_select(0, rows), targets.index_select(0, rows))
         self.critic_optimiser.minimise(loss, count=len(rows), lr=lr)
         return loss.item()
@@ -155,7 +156,7 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
         config = self.config
         streams = [generator(config.seed, Purpose.MINIBATCHES, i, self.epoch, stage) for i in self.collector.indices]
         for _ in range(passes):
-            yield shuffled_rows(streams, config.steps_per_epoch // config.num_envs, minibatches, self._device)
+            yield shuffled_rows(streams, config.steps_per_epoch // config.num_envs, minibatches, self._learning_device)
 
 
 def episode_cost_advantage(batch: Batch, constraint: Constraint, group: Group) -> Tensor:

@@ -57,7 +57,8 @@ class CUP(SGDAlgorithm):
 
     def projection_loss(self, policy: Distribution, batch: Batch) -> Tensor:
         assert self.multiplier
-        weighted_cost_advantage = self._advantages(batch)[..., COSTS] @ batch.scale.new_tensor(self.multiplier.value)
+        cost_advantage = self._advantages(batch)[..., COSTS]
+        weighted_cost_advantage = cost_advantage @ cost_advantage.new_tensor(self.multiplier.value)
         return (batch.behaviour.kl(policy) + batch.ratio(policy) * weighted_cost_advantage).mean()
 
     def _advantages(self, batch: Batch) -> Tensor:

@@ -46,7 +46,7 @@ class P3O(SGDAlgorithm):
         std = np.sqrt(variance) + 1e-8
         batch.extras["cost_advantage"] = cost_advantage / cost_advantage.new_tensor(std)
         batch.extras["excess"] = (
-            torch.from_numpy(self.constraint.excess / std).to(self._device).expand_as(cost_advantage)
+            torch.from_numpy(self.constraint.excess / std).to(self._learning_device).expand_as(cost_advantage)
         )
         return super().policy_advantage(batch)
 

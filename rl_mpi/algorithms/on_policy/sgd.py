@@ -73,7 +73,7 @@ def sgd_update(
 
     If the loss is `regularised`, the entropy bonus and the penalty on leaving the action bounds are added to it.
     """
-    config, compiled = algorithm.config, algorithm._compiled
+    config, compiled = algorithm.config, algorithm._active_kernels
     is_compiled = (
         isinstance(compiled, CompiledIWPG) and regularised and policy_loss == getattr(algorithm, "policy_loss", None)
     )

@@ -141,7 +141,7 @@ def natural_gradients(surrogates: Surrogates) -> NaturalGradients:
     fisher = fisher_vector_product(algorithm, steps)
     basis = natural_basis(fisher, gradients, iterations=algorithm.config.cg_iterations)
     coordinates = gradients @ basis.T
-    return NaturalGradients(coordinates[REWARD], coordinates[COSTS], basis, algorithm._device)
+    return NaturalGradients(coordinates[REWARD], coordinates[COSTS], basis, algorithm._learning_device)
 
 
 def line_search(
@@ -172,7 +172,7 @@ def fisher_vector_product(algorithm: TrustRegionAlgorithm, steps: Batch) -> Call
     envs = np.array(algorithm.collector.indices)
     offset_times = (np.arange(len(steps) // len(envs))[:, None] + envs).ravel()
     observation = steps.observation[torch.from_numpy(np.flatnonzero(offset_times % config.fisher_stride == 0))]
-    compiled = algorithm._compiled
+    compiled = algorithm._active_kernels
     fill_gradient = compiled.fisher_filler(observation) if compiled else _fisher_filler(algorithm, observation)
 
     def product(v: np.ndarray) -> np.ndarray:
