@@ -23,11 +23,18 @@ class Canvas:
         self.image[where] = colour
 
     def disc(self, centre: ArrayLike, radius: float, colour: Colour) -> None:
-        x, y = np.asarray(centre)
-        self.fill(np.hypot(self.x - x, self.y - y) <= radius, colour)
+        pixels, x, y = self._around(centre, radius)
+        pixels[np.hypot(x, y) <= radius] = colour
 
     def parallelogram(self, centre: ArrayLike, half_sides: np.ndarray, colour: Colour) -> None:
         """Fills the points centre + a * half_sides[0] + b * half_sides[1], where |a| and |b| are at most 1."""
-        offsets = np.stack([self.x, self.y], axis=-1) - np.asarray(centre)
-        coefficients = offsets @ np.linalg.inv(half_sides)
-        self.fill(np.abs(coefficients).max(axis=-1) <= 1, colour)
+        pixels, x, y = self._around(centre, np.abs(half_sides).sum(axis=0).max())
+        coefficients = np.stack([x, y], axis=-1) @ np.linalg.inv(half_sides)
+        pixels[np.abs(coefficients).max(axis=-1) <= 1] = colour
+
+    def _around(self, centre: ArrayLike, reach: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns a view of the square of pixels within `reach` of `centre`, and their offsets from it in x and y."""
+        x, y = np.asarray(centre)
+        rows = slice(*np.searchsorted(-self.y[:, 0], [-y - reach, -y + reach]) + np.array([0, 1]))
+        columns = slice(*np.searchsorted(self.x[0], [x - reach, x + reach]) + np.array([0, 1]))
+        return self.image[rows, columns], self.x[rows, columns] - x, self.y[rows, columns] - y
