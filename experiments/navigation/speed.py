@@ -33,7 +33,7 @@ TRAINING = {"total_steps": 1e6, "num_envs": 64, "steps_per_epoch": 8192, "gamma"
 Actor = Callable[[np.ndarray], np.ndarray]
 
 PEAK_MEGABYTES = """
-import resource, sys, numpy as np
+import re, sys, numpy as np
 from rl_mpi.tasks.builtin import builtin_simulators
 rows = np.arange(int(sys.argv[2]))
 simulators = builtin_simulators(sys.argv[1])(len(rows))
@@ -41,7 +41,8 @@ for row in rows:
     simulators.reset(row, row)
 for _ in range(20):
     simulators.step(rows, np.ones((len(rows), 2)))
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+# Unlike getrusage, this does not start from the peak of the parent process.
+print(int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]) / 1024)
 """
 
 

@@ -13,6 +13,7 @@ from rl_mpi.core.simd import (
     SCRATCH_BYTES,
     WIDE,
     if_greater,
+    lane_sum,
     load,
     multiply_add,
     number_at,
@@ -27,6 +28,8 @@ FLOAT = 4
 """The bytes of a number."""
 DEPTH = SCRATCH_BYTES // (FLOAT * WIDE)
 """How many rows of the right factor are worked on at a time. So many fit into the processor's fastest cache."""
+FEW_COLUMNS = 3
+"""With so few columns, as a critic's last layer has, strips are laid along the left factor instead of the right one."""
 
 
 class Matrix(NamedTuple):
@@ -61,6 +64,13 @@ def product(
     `start` may be `out` itself, or a bias with a row step of 0. Only `a` and `b` may be transposed.
     """
     rows, terms, columns = shape
+    if columns <= FEW_COLUMNS and kind == IDENTITY and terms:
+        if a.column_step == FLOAT and FLOAT * terms <= SCRATCH_BYTES:
+            _dot_products(out, start, a, b, shape)
+            return
+        if a.row_step == FLOAT and not start.address:
+            _weighted_sums(out, a, b, shape)
+            return
     for column in range(0, columns, WIDE):
         count = min(WIDE, columns - column)
         for term in range(0, max(terms, 1), DEPTH):
@@ -104,7 +114,8 @@ def _strip_product(
     else:
         for term in range(depth):
             store(packed + FLOAT * lanes * term, lanes, zero)
-            for column in range(count):
+        for column in range(count):
+            for term in range(depth):
                 number = number_at(b.address + term * b.row_step + column * b.column_step)
                 set_number(packed + FLOAT * (lanes * term + column), number)
 
@@ -143,3 +154,40 @@ def _strip_product(
                     denominator = multiply_add(denominator, square, coefficient)
                 x = x * numerator / denominator
             store(out.address + row * out.row_step, count, x)
+
+
+@compiled
+def _dot_products(out: Matrix, start: Matrix, a: Matrix, b: Matrix, shape: tuple[int, int, int]) -> None:
+    """`product` for few columns, where each row of `a` is contiguous."""
+    (rows, terms, columns), zero, packed = shape, zeros(WIDE), scratch()
+    for column in range(columns):
+        for term in range(terms):
+            set_number(packed + FLOAT * term, number_at(b.address + term * b.row_step + column * b.column_step))
+        for row in range(rows):
+            sums = zero
+            for term in range(0, terms, WIDE):
+                count = min(WIDE, terms - term)
+                left = load(a.address + row * a.row_step + FLOAT * term, count, zero)
+                sums = multiply_add(left, load(packed + FLOAT * term, count, zero), sums)
+            total = lane_sum(sums)
+            if start.address:
+                total += number_at(start.address + row * start.row_step + FLOAT * column)
+            set_number(out.address + row * out.row_step + FLOAT * column, total)
+
+
+@compiled
+def _weighted_sums(out: Matrix, a: Matrix, b: Matrix, shape: tuple[int, int, int]) -> None:
+    """`product` for few columns and no `start`, where each column of `a` is contiguous."""
+    (rows, terms, columns), zero, buffer = shape, zeros(WIDE), scratch()
+    for first in range(0, rows, WIDE):
+        count = min(WIDE, rows - first)
+        for column in range(columns):
+            sums = zero
+            for term in range(terms):
+                factor = number_at(b.address + term * b.row_step + column * b.column_step)
+                sums = multiply_add(factor, load(a.address + term * a.column_step + FLOAT * first, count, zero), sums)
+            store(buffer, count, sums)
+            for lane in range(count):
+                set_number(
+                    out.address + (first + lane) * out.row_step + FLOAT * column, number_at(buffer + FLOAT * lane)
+                )

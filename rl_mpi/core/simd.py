@@ -90,6 +90,20 @@ def if_greater(_context: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     )
 
 
+@intrinsic
+def lane_sum(_context: Any, strip: Any) -> Any:
+    """Returns the sum of a strip's lanes, which are added half to half."""
+
+    def build(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        (vector,) = values
+        while (half := vector.type.count // 2) > 0:
+            picks = (ir.VectorType(_INT, half)(list(range(first, first + half))) for first in (0, half))
+            vector = builder.fadd(*(builder.shuffle_vector(vector, vector, pick) for pick in picks))
+        return builder.extract_element(vector, _INT(0))
+
+    return types.float32(strip), build
+
+
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(_context: Any, a: Any, b: Any) -> Any:

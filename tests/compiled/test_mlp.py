@@ -10,7 +10,7 @@ from rl_mpi.compiled import kernels
 from rl_mpi.mpi_tools import FlatParameters
 from rl_mpi.networks.mlp import MLP, in_plain_torch
 
-SIZES = st.sampled_from([1, 2, 5, 6, 7, 8, 9, 15, 16, 17, 63, 64, 65, 81, 128, 129, 513])
+SIZES = st.sampled_from([1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 63, 64, 65, 81, 128, 129, 513])
 
 
 def assert_near(actual, expected):
