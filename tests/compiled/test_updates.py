@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rl_mpi.extend import fisher_vector_product
-from rl_mpi.optim.optimisers import Optimiser
+from rl_mpi.mpi_tools import FlatParameters
 from tests.helpers import assert_close_states, build, leaves, next_batch, small, trained
 
 CONTINUOUS = ["tests.tasks:Drift", "tests.compiled.test_updates:Wide"]
@@ -93,15 +93,15 @@ def shaken(algorithm):
 
 def gradients_and_log(options, monkeypatch):
     """Every gradient that an optimiser is given in two epochs, the rows of the log, and whether kernels made them."""
-    gradients, step = [], Optimiser.step
+    gradients, average = [], FlatParameters.average_gradient
 
-    def recording_step(self, **arguments):
-        gradients.append(self.flat.gradient.clone())
-        step(self, **arguments)
+    def recording_average(self, *arguments):
+        gradients.append(self.gradient.clone())
+        return average(self, *arguments)
 
     algorithm = shaken(build(options))
     with monkeypatch.context() as patch:
-        patch.setattr(Optimiser, "step", recording_step)
+        patch.setattr(FlatParameters, "average_gradient", recording_average)
         rows = [algorithm.train_epoch() for _ in range(2)]
     log = {
         f"{epoch} {name}": value for epoch, row in enumerate(rows) for name, value in row.items() if "Time" not in name
