@@ -40,7 +40,8 @@ def test_a_run_saves_the_policy_that_it_trained(alg, tmp_path):
     fit(**options, run_dir=tmp_path, progress="quiet")
     algorithm = trained(options)
     spec, rows = algorithm.spec, algorithm.collector.envs.observation[:1]
-    expected = spec.actions.decode(actions_of(algorithm.actor, torch.from_numpy(rows)).detach().numpy())[0]
+    with torch.inference_mode():  # As a loaded policy acts. The kernels of learning round differently.
+        expected = spec.actions.decode(actions_of(algorithm.actor, torch.from_numpy(rows)).numpy())[0]
     observation = spaces.unflatten(spec.observation_space, rows[0, : spaces.flatdim(spec.observation_space)])
     np.testing.assert_equal(load_policy(tmp_path).act(observation), expected)
     rows = progress(tmp_path, times=True)
