@@ -105,7 +105,7 @@ class PolicyGradientAlgorithm(ABC):
         self._is_built = True
         if group.is_root:
             warn_of_unsaved_networks(self, self._parts.values())
-            warn_of_unused_hooks(type(self))
+            warn_of_unused_hooks(self)
 
         indices = self.env_indices(group.rank)
         envs = SeededEnvs(self.task, indices, config.seed)

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 
+from rl_mpi.algorithms.overrides import built_in_parent
+
 log = logging.getLogger(__name__)
 
 _FAMILY_HOOKS = "transform_rollout", "policy_advantage", "policy_loss", "actor_loss", "next_value"
@@ -25,9 +27,9 @@ def warn_of_unsaved_networks(algorithm: object, saved_parts: Iterable[object]) -
             )
 
 
-def warn_of_unused_hooks(algorithm_class: type) -> None:
+def warn_of_unused_hooks(algorithm: object) -> None:
     """Names each hook that the subclass defines although its parent has none, unless its own `update` may call it."""
-    parent = next(base for base in algorithm_class.__mro__ if base.__module__.startswith("rl_mpi."))
+    algorithm_class, parent = type(algorithm), built_in_parent(algorithm)
     if getattr(algorithm_class, "update", None) is not getattr(parent, "update", None):
         return
     for hook in _FAMILY_HOOKS:

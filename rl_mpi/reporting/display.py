@@ -4,7 +4,7 @@ import logging
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Literal
@@ -24,30 +24,22 @@ log = logging.getLogger("rl_mpi")
 
 
 @contextmanager
-def handled_by(handler: logging.Handler) -> Iterator[None]:
-    """Sends rl_mpi's log messages, from INFO up, to `handler` during a `with` block, and then closes the handler."""
-    level = log.level
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
+def handled_by(handler: logging.Handler, logger: logging.Logger = log) -> Iterator[None]:
+    """Sends a logger's messages, from INFO up, to `handler` during a `with` block, and then closes the handler."""
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
     try:
         yield
     finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
+        logger.removeHandler(handler)
+        logger.setLevel(level)
         handler.close()
 
 
-@contextmanager
-def announcing_compilation(*, is_shown: bool) -> Iterator[None]:
+def announcing_compilation(*, is_shown: bool) -> AbstractContextManager[None]:
     """Prints the message that kernels are being compiled, for the time before a run has a `Display`."""
-    level, handler = jit.log.level, logging.StreamHandler(sys.stdout) if is_shown else logging.NullHandler()
-    jit.log.setLevel(logging.INFO)
-    jit.log.addHandler(handler)
-    try:
-        yield
-    finally:
-        jit.log.removeHandler(handler)
-        jit.log.setLevel(level)
+    return handled_by(logging.StreamHandler(sys.stdout) if is_shown else logging.NullHandler(), jit.log)
 
 
 class Display(logging.Handler):

@@ -116,9 +116,8 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
         if self.learners.sum(steps):
             with self.among_learners():
                 with torch.no_grad():
-                    rollout = self.normalised(
-                        self.transform_rollout(self.layout.unpack(unrolls.to(self._learning_device)))
-                    )
+                    rollout = self.layout.unpack(unrolls.to(self._learning_device))
+                    rollout = self.normalised(self.transform_rollout(rollout))
                 self.run_update((self._active_kernels or self).update, rollout, rows=steps)
             self.channels.poll()
 
