@@ -24,7 +24,7 @@ from rl_mpi.core.devices import CPU
 from rl_mpi.core.names import imported
 from rl_mpi.core.seeding import Purpose, generator
 from rl_mpi.core.state import SavedValues, State, Stateful, on_cpu
-from rl_mpi.envs.seeded import LONGEST_REPLAY, SeededEnvs
+from rl_mpi.envs.seeded import LONGEST_REPLAY, SeededEnvs, staggered_lengths
 from rl_mpi.envs.task import Task, TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.collector import Collector
@@ -96,8 +96,8 @@ class PolicyGradientAlgorithm(ABC):
         self.history = self.add_state("history", EpisodeHistory(self.spec, config.num_envs))
         self._saved_values = self.add_state("saved_state", SavedValues())
         self.constraint = Constraint(config, config.cost_limit, self.history, config.num_envs)
-        if self.multiplier:
-            self.add_state("multiplier", self.multiplier)
+        for name, part in self.constraint.parts.items():
+            self.add_state(name, part)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(generator(config.seed, Purpose.WEIGHTS).integers(2**63))
             self.actor = self.add_network("actor", self.make_actor(config, self.spec))
@@ -108,10 +108,11 @@ class PolicyGradientAlgorithm(ABC):
             warn_of_unused_hooks(self)
 
         indices = self.env_indices(group.rank)
-        envs = SeededEnvs(self.task, indices, config.seed)
-        self.collector = Collector(
-            envs, self.spec, indices, config.seed, self.actor.initial_state(len(indices)).numpy()
-        )
+        time_limit = self.spec.max_ep_len if config.stagger_episodes else None
+        first_lengths = staggered_lengths(indices, config.num_envs, time_limit) if time_limit else None
+        envs = SeededEnvs(self.task, indices, config.seed, first_lengths)
+        policy_state = self.actor.initial_state(len(indices)).numpy()
+        self.collector = Collector(envs, self.spec, indices, config.seed, policy_state, config.noise_free_envs or 0)
 
     # What a family fills in.
 
@@ -260,7 +261,7 @@ class PolicyGradientAlgorithm(ABC):
         """Collective. Adds the epoch's episodes to the history, which measures the cost and moves the multiplier."""
         self.history.add(self.collector.take_summary(), self.group)
         if not self.warming_up:
-            self.constraint.update_multiplier()
+            self.constraint.update(self.config.num_epochs * self.config.steps_per_epoch)
         self.constraint.warn_if_unmeasured(epochs=self.epoch + 1)
 
     # What the training loop uses. All of these but `is_due` are collective.
@@ -282,8 +283,8 @@ class PolicyGradientAlgorithm(ABC):
         self.epoch += 1
         if self.is_due(self.config.check_freq):
             self.check_replicas()
-        multiplier = {"LagrangeMultiplier": self.multiplier.value} if self.multiplier else {}
-        return {"Epoch": self.epoch, **self.history.metrics(), **multiplier, **self._metrics.take_means(self.group)}
+        episodes = self.history.metrics() | (self.history.noise_free_metrics() if self.config.noise_free_envs else {})
+        return {"Epoch": self.epoch, **episodes, **self.constraint.metrics(), **self._metrics.take_means(self.group)}
 
     def _choose_update(self) -> None:
         self._active_kernels, description = choose_update(self)
@@ -301,7 +302,7 @@ class PolicyGradientAlgorithm(ABC):
 
     def check_replicas(self) -> None:
         """Raises if any rank's state differs from that of rank 0. A rank that only acts keeps only some of it."""
-        names = self._parts.keys() if self.is_learner else self._parts.keys() & {"actor", "history", "multiplier"}
+        names = self._parts.keys() if self.is_learner else self._parts.keys() & {"actor", "history", *self.constraint.parts}
         check_replicas({name: self._parts[name].state_dict() for name in names}, self.group)
 
     def check_before_saving(self) -> None:

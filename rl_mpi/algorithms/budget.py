@@ -1,8 +1,9 @@
-"""--saute and --early-termination, which change the task rather than the algorithm."""
+"""The options that change the task itself: --saute, --early-termination, and the limits on the tail."""
 
 from dataclasses import replace
 
 from rl_mpi.algorithms.config import AlgorithmConfig
+from rl_mpi.constraints.config import limits_tail
 from rl_mpi.envs.budget import Budget
 from rl_mpi.envs.task import Task
 from rl_mpi.errors import UsageError
@@ -10,6 +11,9 @@ from rl_mpi.errors import UsageError
 
 def with_budget(task: Task, config: AlgorithmConfig) -> Task:
     """The task with the cost limit as a budget for each episode, if `config` asks for that."""
+    if limits_tail(config) and config.cost_limit:
+        budget = Budget(config.cost_limit, observed=True, terminal=False, overspent_reward=None)
+        return replace(task, spec=replace(task.spec, budget=budget))
     if not (config.saute or config.early_termination):
         return task
     if not config.cost_limit:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, ClassVar, Self
 import torch
 from pydantic import Field
 
-from rl_mpi.constraints.config import ConstraintConfig, learns_costs, require_limit, require_one_per_cost
+from rl_mpi.constraints.config import ConstraintConfig, learns_costs, require_limit, require_one_per_cost, uses_price
 from rl_mpi.core.names import imported
 from rl_mpi.core.options import (
     NOT_SET,
@@ -67,6 +67,12 @@ class RunConfig(Options):
     num_envs: AutomaticCount = NOT_SET
     """The number of environments over all ranks. Unset, it is 16 (4 for off-policy algorithms, and 8 for maddpg), or
     the number of ranks that step environments if that is larger."""
+    stagger_episodes: bool | None = None
+    """Break off the environments' first episodes at different lengths, so that each epoch sees all phases of an episode
+    and some episodes end in it. Unset, that is done with --lagrange-rule price if an episode can outlast an epoch."""
+    noise_free_envs: Natural | None = None
+    """How many of the environments act without exploration noise, to measure the policy that evaluation uses. Unset, it
+    is one in 16 with --lagrange-rule price, unless the limit is meant for sampled actions."""
     steps_per_epoch: Count = 4096
     """The environment steps of an epoch over all ranks. It is rounded up to whole steps of all environments."""
     save_freq: Natural = 10
@@ -136,8 +142,16 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
         """This config with all that depends on the task and the job filled in. Resolving it twice is harmless."""
         num_envs = self.num_envs or max(self.usual_num_envs, self.acting_ranks(ranks))
         steps_per_epoch = self.rounded_epoch(num_envs)
+        outlasts_epoch = (spec.max_ep_len or 0) > steps_per_epoch // num_envs
+        stagger = uses_price(self) and outlasts_epoch if self.stagger_episodes is None else self.stagger_episodes
+        noise_free_envs = self.noise_free_envs
+        if noise_free_envs is None:
+            has_room = uses_price(self) and num_envs >= 4 and not self.delivers_sampled_actions(spec)
+            noise_free_envs = math.ceil(num_envs / 16) if has_room else 0
         return self.model_copy(
             update={
+                "stagger_episodes": stagger,
+                "noise_free_envs": noise_free_envs,
                 "num_envs": num_envs,
                 "steps_per_epoch": steps_per_epoch,
                 "total_steps": self.epochs * steps_per_epoch if self.epochs else self.total_steps,
@@ -145,6 +159,10 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
                 "cost_limit": self.cost_limit or spec.cost_limit,
             }
         )
+
+    def delivers_sampled_actions(self, spec: TaskSpec) -> bool:
+        """Whether the limit is meant for the policy that samples its actions, rather than for the deterministic one."""
+        return False
 
     def rounded_epoch(self, num_envs: int) -> int:
         """The steps of an epoch in which each of so many environments takes the same number of them."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.constraints.config import LagrangianConfig
-from rl_mpi.constraints.lagrangian import lagrangian_advantage
+from rl_mpi.constraints.advantage import lagrangian_advantage
 from rl_mpi.core.options import Fraction, NonNegative, Positive
 from rl_mpi.core.state import State
 from rl_mpi.envs.task import TaskSpec
@@ -51,6 +51,8 @@ class StochasticConfig(AlgorithmConfig):
     """A Gaussian policy's first standard deviation, where the action bounds are -1 and 1."""
     final_std: Positive | None = 0.1
     """The standard deviation moves linearly to this value by the end of the run. With none, it is learned instead."""
+    learn_std: bool = False
+    """Let the policy learn a standard deviation below the one that --init-std and --final-std schedule."""
     min_std: NonNegative = 0.1
     """The lowest value that a learned standard deviation may take."""
     bound_penalty: NonNegative = 1.0
@@ -70,6 +72,10 @@ class StochasticConfig(AlgorithmConfig):
         # A softmax that saturates while the multiplier is still low cannot respond to it later.
         bonus = {"entropy_coef": self.discrete_entropy_coef, "final_entropy_coef": self.final_entropy_coef or 0.0}
         return config.model_copy(update=bonus)
+
+    def delivers_sampled_actions(self, spec: TaskSpec) -> bool:
+        """With discrete actions, the best policy within a limit is often a random one."""
+        return spec.actions.discrete and not self.noise_free_envs
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         if spec.actions.discrete:
@@ -92,7 +98,7 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
         body = make_actor_network(config, spec.observation_size, spec.actions.size, images=spec.images)
         if spec.actions.discrete:
             return CategoricalActor(spec, body)
-        return GaussianActor(spec, body, std=config.init_std, learned=config.final_std is None)
+        return GaussianActor(spec, body, std=config.init_std, learned=config.final_std is None or config.learn_std)
 
     def build(self) -> None:
         config = self.config
@@ -115,12 +121,27 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
         """A method may change the rewards and costs here, before advantages are estimated. Observations are raw."""
         return rollout
 
+    def with_constrained_costs(self, rollout: Rollout) -> Rollout:
+        """Under a limit on the tail, `rollout` with each step's share of the constraint's statistic as its cost."""
+        if self.constraint.statistic.kind == "mean":
+            return rollout
+        assert self.spec.budget
+        spent = self.spec.budget.spent_in(rollout.observation.numpy(force=True))
+        cost = self.constraint.statistic.of_steps(spent, rollout.cost.numpy(force=True))
+        return rollout.with_signals(cost=rollout.signal.new_tensor(cost))
+
     def normalised(self, rollout: Rollout) -> Rollout:
         """`rollout` with normalised observations."""
         normalise = self.actor.normaliser
         return replace(
             rollout, observation=normalise(rollout.observation), next_observation=normalise(rollout.next_observation)
         )
+
+    def express_price(self, batch: Batch) -> None:
+        """Gives the multiplier's `value` the units in which a method weighs the advantages of `batch`."""
+        if self.multiplier:
+            units = batch.scale.numpy(force=True)
+            self.multiplier.express_in(units * batch.spread if self.config.standardize_advantages else units)
 
     def policy_advantage(self, batch: Batch) -> Tensor:
         """Collective. For each step, the advantage that the policy follows, which is that of the Lagrangian."""
@@ -175,7 +196,7 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
         else:
             progress = (self.epoch + 1) / config.num_epochs
             std = config.init_std + (config.final_std - config.init_std) * progress
-            actor.clamp_std(std, std)
+            actor.clamp_std(min(std, config.final_std) if config.learn_std else std, std)
         self.log("Std", actor.log_std.exp().mean().item())
 
     def env_states(self) -> list[State]:

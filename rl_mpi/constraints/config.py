@@ -1,12 +1,19 @@
 """The options of the ways to hold a cost limit. Each class is mixed into the config of an algorithm."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
 
 from rl_mpi.constraints.lagrangian import Multiplier
+from rl_mpi.constraints.statistics import ConstraintKind, CostStatistic, make_statistic
 from rl_mpi.core.names import imported_subclass
 from rl_mpi.core.options import Importable, NonNegative, Options, PerCost, Positive, ProperFraction
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
+
+ADDITIVE_OPTIONS = ("lagrange_init", "lagrange_max", "lagrange_lr", "lagrange_damping", "pid_kp", "pid_ki", "pid_kd")
+PRICE_OPTIONS = ("price_ki", "price_kp", "price_kd", "margin_errors")
 
 
 class PenaltyConfig(Options):
@@ -25,23 +32,55 @@ class ConstraintConfig(Options):
 
     cost_margin: ProperFraction = 0.0
     """Aim this share below the cost limit. For example, 0.2 aims at 20 when the limit is 25."""
+    constraint: ConstraintKind = "mean"
+    """What the cost limit bounds. mean is the mean episode cost. chance is the cost of all but the share --risk of the
+    episodes. cvar is the mean cost of the worst share --risk of the episodes."""
+    risk: Annotated[ProperFraction, Field(gt=0)] = 0.1
+    """The share of the episodes that --constraint chance and cvar are about."""
+
+    def check_options(self, spec: TaskSpec, ranks: int) -> None:
+        if self.constraint == "mean":
+            if not self.has_users_default("risk"):  # A user's method may have a --risk of its own.
+                self.refuse_changed("risk", because="without --constraint chance or cvar")
+        elif spec.multi_agent:
+            raise UsageError(f"--constraint {self.constraint} is for single agents; a team can hold only the mean.")
 
 
 class LagrangianConfig(ConstraintConfig):
     """The options of any algorithm with a Lagrange multiplier that moves with the measured cost."""
 
+    lagrange_rule: Literal["price", "additive"] = "price"
+    """How the Lagrange multiplier moves. price moves it by factors, in the task's own units. additive adds the error to
+    a multiplier without units, once an epoch. Giving an option of the additive rule, or --multiplier, chooses it."""
+    price_ki: NonNegative = 15.0
+    """The price's integral gain. A cost of twice the limit would raise its logarithm by this much over the whole run."""
+    price_kp: NonNegative = 0.3
+    """The price's proportional gain. This times the relative excess of cost is added to its logarithm."""
+    margin_errors: NonNegative = 2.0
+    """The price aims below the limit by this many standard errors of the cost that it measures."""
     lagrange_init: NonNegative = 0.0
-    """The Lagrange multiplier's first value."""
+    """The additive rule's first multiplier."""
     lagrange_max: Positive = 10.0
-    """The highest value that the Lagrange multiplier may take. Reaching it draws a warning."""
+    """The additive rule's highest multiplier. Reaching it draws a warning."""
     multiplier: Importable | None = None
     """module:Class of a subclass of rl_mpi.extend.Multiplier that moves the multiplier in its own way."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_additive_options(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Whoever gives gains of the additive rule, as options or as the defaults of their own config, means it."""
+        is_given = any(values.get(name) is not None for name in (*ADDITIVE_OPTIONS, "multiplier"))
+        is_default = cls.has_users_default(*ADDITIVE_OPTIONS, "multiplier", "multiplier_defaults")
+        return {"lagrange_rule": "additive", **values} if is_given or is_default else values
+
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
+        if self.lagrange_rule == "price":
+            self.refuse_changed(*ADDITIVE_OPTIONS, "multiplier", because="with --lagrange-rule price")
+            return
+        self.refuse_changed(*PRICE_OPTIONS, because="with --lagrange-rule additive")
         if self.multiplier:
             imported_subclass(self.multiplier, "--multiplier", Multiplier)
-            gains = [name for name in type(self).model_fields if name.startswith(("lagrange_", "pid_"))]
-            gains.remove("lagrange_init")
+            gains = (name for name in ADDITIVE_OPTIONS if name != "lagrange_init")
             self.refuse_changed(*gains, because="with --multiplier")
         elif self.lagrange_init > self.lagrange_max:
             raise UsageError(f"--lagrange-init {self.lagrange_init} is above --lagrange-max {self.lagrange_max}.")
@@ -51,27 +90,45 @@ class DualAscentConfig(LagrangianConfig):
     """The options that the suffix -lag adds."""
 
     lagrange_lr: Positive = 0.02
-    """How far the Lagrange multiplier rises in an epoch whose mean cost is twice the limit."""
+    """How far the additive rule's multiplier rises in an epoch whose mean cost is twice the limit."""
     lagrange_damping: NonNegative = 0.3
-    """The weight of the augmented Lagrangian's penalty. This times the relative excess of cost is added to the
-    multiplier, which keeps it from circling its optimum. 0 removes the damping."""
+    """The additive rule's damping, as in the augmented Lagrangian. This times the relative excess of cost is added to
+    the multiplier, which keeps it from circling its optimum. 0 removes the damping."""
 
 
 class PIDConfig(LagrangianConfig):
     """The options that the suffix -pid adds."""
 
+    price_kd: NonNegative = 0.5
+    """The price's derivative gain. This times a recent rise of the relative cost is added to its logarithm."""
     pid_kp: NonNegative = 0.25
-    """The proportional gain, which acts on the excess of cost as a share of the limit."""
+    """The additive rule's proportional gain, which acts on the excess of cost as a share of the limit."""
     pid_ki: NonNegative = 0.03
-    """The integral gain, which acts on that excess summed over epochs."""
+    """The additive rule's integral gain, which acts on that excess summed over epochs."""
     pid_kd: NonNegative = 0.05
-    """The derivative gain, which acts on a rise of that excess since the last epoch."""
+    """The additive rule's derivative gain, which acts on a rise of that excess since the last epoch."""
 
 
 def fixed_penalty(config: Options) -> tuple[float, ...] | None:
     """The value of --cost-penalty, or None if the config has no such option or it is off."""
     penalty = config.cost_penalty if isinstance(config, PenaltyConfig) else None
     return penalty if penalty and any(penalty) else None
+
+
+def uses_price(config: Options) -> bool:
+    return isinstance(config, LagrangianConfig) and config.lagrange_rule == "price"
+
+
+def limits_tail(config: Options) -> bool:
+    """Whether the limit is on the worst episodes, as with --constraint chance and cvar, rather than on the mean."""
+    return isinstance(config, ConstraintConfig) and config.constraint in ("chance", "cvar")
+
+
+def cost_statistic(config: Options, limit: Sequence[float]) -> CostStatistic:
+    """The statistic whose mean `limit` bounds, under the constraint that `config` trains for."""
+    if isinstance(config, ConstraintConfig) and limits_tail(config):
+        return make_statistic(config.constraint, limit, config.risk)
+    return CostStatistic(limit)
 
 
 def learns_costs(config: Options) -> bool:

@@ -10,22 +10,34 @@ from rl_mpi.constraints.config import (
     DualAscentConfig,
     LagrangianConfig,
     PIDConfig,
+    cost_statistic,
     fixed_penalty,
     learns_costs,
+    uses_price,
 )
 from rl_mpi.constraints.lagrangian import Multiplier, PIDMultiplier
+from rl_mpi.constraints.price import PriceMultiplier
+from rl_mpi.constraints.statistics import ConditionalValueAtRisk
+from rl_mpi.constraints.target import MovingTarget
 from rl_mpi.core.names import imported_subclass
 from rl_mpi.core.options import Options
+from rl_mpi.core.state import Stateful
 from rl_mpi.experience.episodes import EpisodeHistory, Episodes
+from rl_mpi.mpi_tools import Metrics
 
 log = logging.getLogger(__name__)
 
 EPOCHS_BEFORE_WARNING = 20
 """A constrained run in which no episode has ended after so many epochs gets a warning."""
+EPISODES_IN_TAIL = 20
+"""The threshold of the CVaR is fitted to at least as many recent episodes as put so many into the tail."""
 
 
 class Constraint:
     """The mean undiscounted episode cost must stay within `limit`. Every array has one entry for each cost.
+
+    Under a limit on the tail, `statistic` takes the place of the episode cost, in all the figures below. For example,
+    with --constraint chance, the measured cost is the share of episodes over the cost limit, and `limit` is the risk.
 
     Every algorithm holds one. All that it reports is the same on every rank, and changes once an epoch.
     """
@@ -34,7 +46,8 @@ class Constraint:
         self._history, self._num_envs = history, num_envs
         self._is_enforced = isinstance(config, ConstraintConfig)
         num_costs = history.spec.num_costs
-        self.limit = np.array(limit, dtype=np.float64) if limit else np.full(num_costs, np.inf)
+        self.statistic = cost_statistic(config, limit or [np.inf] * num_costs)
+        self.limit = self.statistic.limit
         """The run's cost limits. They are infinite if it has none."""
         margin = config.cost_margin if isinstance(config, ConstraintConfig) else 0
         self.target = (1 - margin) * self.limit
@@ -42,6 +55,12 @@ class Constraint:
         self.multiplier = _make_multiplier(config, self.limit, self.target)
         self.num_learned_costs = num_costs if learns_costs(config) else 0
         """How many costs have critics: all of them, or none if the algorithm ignores them."""
+        self.parts: dict[str, Stateful] = {"multiplier": self.multiplier} if self.multiplier else {}
+        """What a checkpoint holds of the constraint."""
+        if isinstance(config, LagrangianConfig) and uses_price(config):
+            self._moving_target = self.parts["cost_target"] = MovingTarget(self.target, config.margin_errors)
+        if self.statistic.saved:
+            self.parts["cost_statistic"] = self.statistic
 
     @property
     def episodes(self) -> Episodes:
@@ -56,7 +75,7 @@ class Constraint:
     def measured_cost(self) -> np.ndarray:
         """The mean episode cost of the current policy. It is NaN until an episode has ended."""
         episodes = self.episodes
-        return episodes.costs.mean(axis=0) if episodes else np.full(len(self.limit), np.nan)
+        return self._costs_of(episodes).mean(axis=0) if episodes else np.full(len(self.limit), np.nan)
 
     @property
     def excess(self) -> np.ndarray:
@@ -69,10 +88,45 @@ class Constraint:
         episodes = self.episodes
         return float(episodes.lengths.mean()) if episodes else 0.0
 
-    def update_multiplier(self) -> None:
-        """Moves the multiplier, if any episode has ended in the last epoch."""
-        if self._is_enforced and self.multiplier and self._history.num_new_episodes:
-            self.multiplier.update(self.episodes.costs)
+    def update(self, total_steps: int) -> None:
+        """Moves the multiplier on the episodes that have ended in the last epoch, of a run with so many steps."""
+        if not (self._is_enforced and self.episodes):
+            return
+        if isinstance(self.statistic, ConditionalValueAtRisk):
+            self._fit_threshold(self.statistic)
+        if isinstance(self.multiplier, PriceMultiplier):
+            self._steer_price(self.multiplier, total_steps)
+        elif self.multiplier and self._history.num_new_episodes:
+            self.multiplier.update(self._costs_of(self.episodes))
+
+    def _fit_threshold(self, statistic: ConditionalValueAtRisk) -> None:
+        statistic.fit(self._history.latest(round(EPISODES_IN_TAIL / statistic.risk)).costs)
+        # No policy within the limit has its threshold above the limit, and the policy sees its cost only up to there.
+        statistic.threshold = np.minimum(statistic.threshold, statistic.cost_limit)
+
+    def _steer_price(self, multiplier: PriceMultiplier, total_steps: int) -> None:
+        """Time is counted in episodes, so that each episode moves the price equally, whichever epoch it ends in."""
+        exploring, noise_free = self._history.latest(), self._history.noise_free
+        episodes_in_run = total_steps / self.episode_length
+        elapsed = (len(exploring) + len(noise_free)) / episodes_in_run
+        costs = self._costs_of(exploring)
+        self._moving_target.add(costs, self._costs_of(noise_free), elapsed)
+        multiplier.target = self._moving_target.value(self._history.steps / total_steps, episodes_in_run)
+        if exploring:
+            returns = exploring.returns.mean(axis=1, keepdims=True)
+            multiplier.steer(returns, costs, elapsed, due_to_noise=self._moving_target.excess_is_due_to_noise)
+
+    def _costs_of(self, episodes: Episodes) -> np.ndarray:
+        return self.statistic.of_episodes(episodes.costs)
+
+    def metrics(self) -> Metrics:
+        """The log's columns on the constraint."""
+        metrics: Metrics = {"LagrangeMultiplier": self.multiplier.value} if self.multiplier else {}
+        if isinstance(self.multiplier, PriceMultiplier):
+            metrics |= {"Constraint/Price": self.multiplier.price, "Constraint/Target": self.multiplier.target}
+        if self.statistic.kind != "mean":
+            metrics["Constraint/Measured"] = self.measured_cost
+        return metrics
 
     def warn_if_unmeasured(self, epochs: int) -> None:
         if self._is_enforced and epochs == EPOCHS_BEFORE_WARNING and not self.episodes:
@@ -87,6 +141,11 @@ def _make_multiplier(config: Options, limit: np.ndarray, target: np.ndarray) -> 
         users_class = imported_subclass(config.multiplier, "--multiplier", Multiplier)
         multiplier = users_class([config.lagrange_init] * len(limit))
         multiplier.adaptive = True
+        multiplier.target = target
+        return multiplier
+    if uses_price(config):
+        kd = config.price_kd if isinstance(config, PIDConfig) else 0
+        multiplier = PriceMultiplier(limit, ki=config.price_ki, kp=config.price_kp, kd=kd)
         multiplier.target = target
         return multiplier
     if isinstance(config, PIDConfig):

@@ -9,13 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
-from torch import Tensor
 
 from rl_mpi.core.state import SavedAttributes
-from rl_mpi.experience.advantages import standardise
-from rl_mpi.experience.batch import Batch
-from rl_mpi.experience.rollout import REWARD
-from rl_mpi.mpi_tools import Group
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +32,9 @@ class Multiplier(SavedAttributes):
 
     def update(self, costs: np.ndarray) -> None:
         """Moves `value`, given the undiscounted costs of the current policy's episodes as [episode, cost]."""
+
+    def express_in(self, units: np.ndarray) -> None:
+        """Tells the multiplier the numbers by which the algorithm divides the reward and each cost."""
 
 
 class PIDMultiplier(Multiplier):
@@ -102,21 +100,3 @@ class PIDMultiplier(Multiplier):
             )
 
 
-def lagrangian_advantage(batch: Batch, multiplier: Multiplier | None, group: Group, *, standardised: bool) -> Tensor:
-    """Collective. For each step, the advantage of the Lagrangian J - λ J_cost. Without a multiplier, the reward's.
-
-    An adaptive λ gives (A_reward - λ A_cost) / (1 + λ), where each advantage is `standardised` on its own. In their own
-    units, the λ that balances them would differ by orders of magnitude between tasks, and would drift within a run.
-
-    A fixed penalty keeps its plain meaning. It gives A_reward - λ A_cost in the task's units, and only then is that
-    `standardised`.
-    """
-    advantages = batch.standardised_advantages if standardised else batch.scaled_advantages
-    if multiplier is None:
-        return advantages[..., REWARD]
-    weights = advantages.new_tensor([1.0, *-multiplier.value])
-    if multiplier.adaptive:
-        return advantages @ (weights / weights.abs().sum())
-    weights_in_reward_units = weights * batch.scale / batch.scale[REWARD]
-    penalised = batch.scaled_advantages @ weights_in_reward_units[:, None]
-    return (standardise(penalised, group) if standardised else penalised)[..., 0]

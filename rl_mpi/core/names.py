@@ -139,3 +139,8 @@ def file_name(text: str) -> str:
         return text
     digest = hashlib.sha256(text.encode()).hexdigest()[:6]
     return f"{sanitised}~{digest}"
+
+
+def is_built_in(definition: type) -> bool:
+    """Returns whether a class is one of rl_mpi's own."""
+    return definition.__module__.partition(".")[0] == "rl_mpi"

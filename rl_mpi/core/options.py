@@ -8,12 +8,13 @@ import json
 import re
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
+from inspect import get_annotations
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
 
-from rl_mpi.core.names import name_of
+from rl_mpi.core.names import is_built_in, name_of
 from rl_mpi.errors import UsageError, suggestion
 
 UNSET = ("none", "None", "null")
@@ -217,6 +218,12 @@ class Options(BaseModel):
             if field and field.description:
                 return " ".join(field.description.split())
         return ""
+
+    @classmethod
+    def has_users_default(cls, *names: str) -> bool:
+        """Returns whether a subclass from outside rl_mpi defines one of the named options or class variables."""
+        users_classes = (base for base in cls.__mro__ if issubclass(base, Options) and not is_built_in(base))
+        return any({*get_annotations(base), *vars(base)}.intersection(names) for base in users_classes)
 
     def refuse_changed(self, *names: str, because: str) -> None:
         """Raises a `UsageError` if one of the named options, which would have no effect, differs from its default.

@@ -107,7 +107,8 @@ class EnvBatch:
         if budget:
             observation = budget.extend(observation, self.costs[index])
             overspent = budget.overspent(self.costs[index])
-            reward = np.where(overspent[:, None], budget.overspent_reward, reward)
+            if budget.overspent_reward is not None:
+                reward = np.where(overspent[:, None], budget.overspent_reward, reward)
             terminated = terminated | (overspent & budget.terminal)
         self.observation[index] = observation
         if spec.max_ep_len:

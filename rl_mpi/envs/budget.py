@@ -29,8 +29,9 @@ class Budget:
     """Whether the remaining budget is appended to the observation, as in Saute (Sootla et al., 2022)."""
     terminal: bool
     """Whether overspending terminates the episode (Sun et al., 2021)."""
-    overspent_reward: float
-    """The reward that the algorithm sees once the budget is overspent. Reported returns use the task's own reward."""
+    overspent_reward: float | None
+    """The reward that the algorithm sees once the budget is overspent, or None if it stays the task's own. Reported
+    returns always use the task's own reward."""
 
     def overspent(self, spent: np.ndarray) -> np.ndarray:
         """Returns whether any cost is above its limit. The result has the shape of `spent` without its last axis."""
@@ -46,3 +47,8 @@ class Budget:
         nonzero_limit = np.where(self.limit, self.limit, 1)
         remaining = np.where(exceeds(spent, self.limit), -1, 1 - spent / nonzero_limit)
         return np.concatenate([observation, remaining], axis=-1, dtype=np.float32)
+
+    def spent_in(self, observation: np.ndarray) -> np.ndarray:
+        """Reads the costs so far from observations that `extend` made. An overspent one reads as more than its limit."""
+        remaining = observation[..., -len(self.limit) :].astype(np.float64)
+        return (1 - remaining) * np.where(self.limit, self.limit, 1)

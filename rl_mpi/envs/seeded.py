@@ -22,15 +22,18 @@ class SeededEnvs(ReplayableEnvs):
 
     An episode's seed comes from the run's seed, the environment's index and the episode's number. Simulators cannot be
     pickled, so an episode in progress is saved as its number and its actions so far, and is restored by replaying them.
+
+    `first_lengths` gives each environment's first episode a length at which it is broken off.
     """
 
-    def __init__(self, task: Task, indices: range, seed: int) -> None:
+    def __init__(self, task: Task, indices: range, seed: int, first_lengths: np.ndarray | None = None) -> None:
         self.batch = EnvBatch(task, len(indices), indices.start)
         self._indices, self._seed = indices, seed
         self._action_size = task.spec.actions.size
         self._episode_numbers = np.zeros(len(indices), dtype=np.int64)
         self._actions: deque[np.ndarray] = deque(maxlen=min(task.spec.max_ep_len or LONGEST_REPLAY, LONGEST_REPLAY))
-        self._none_failed = np.zeros(len(indices), dtype=bool)  # A failure here raises, and ends the job.
+        self._first_lengths = first_lengths
+        self._all_counted = np.zeros(len(indices), dtype=bool)
         for row in range(len(indices)):
             self._reset(row)
 
@@ -43,12 +46,19 @@ class SeededEnvs(ReplayableEnvs):
         step = batch.step(actions)
         self._actions.append(actions)
         ended = step.terminated | step.truncated
+        uncounted = self._all_counted
+        if self._first_lengths is not None:
+            uncounted = (batch.lengths == self._first_lengths) & (self._episode_numbers == 0) & ~ended
+            step = step._replace(truncated=step.truncated | uncounted)
+            ended = ended | uncounted
         if not np.count_nonzero(ended):
-            return VectorStep(*step, self._none_failed, None)
-        finished = np.column_stack([batch.returns, batch.costs, batch.lengths])[ended]
+            return VectorStep(*step, uncounted, None)
+        finished = np.column_stack([batch.returns, batch.costs, batch.lengths])[ended & ~uncounted]
         for row in np.flatnonzero(ended).tolist():
             self._start_next_episode(row)
-        return VectorStep(*step, self._none_failed, finished)
+        if self._episode_numbers.all():
+            self._first_lengths = None
+        return VectorStep(*step, uncounted, finished)
 
     def close(self) -> None:
         self.batch.close()
@@ -98,3 +108,8 @@ class SeededEnvs(ReplayableEnvs):
     def _reset(self, row: int) -> None:
         index, number = self._indices[row], int(self._episode_numbers[row])
         self.batch.reset(row, episode_seed(self._seed, Purpose.TRAINING_EPISODE, index, number))
+
+
+def staggered_lengths(indices: range, num_envs: int, time_limit: int) -> np.ndarray:
+    """Lengths for the first episodes, after which the environments' episodes end evenly spread over time."""
+    return np.ceil(time_limit * (np.array(indices) + 1) / num_envs).astype(np.int64)

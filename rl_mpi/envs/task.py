@@ -78,6 +78,8 @@ class TaskSpec:
     multi_agent: bool = False
     """Whether the task has a team of agents. If it does, both spaces are Dicts with one entry for each agent."""
     budget: Budget | None = None
+    cost_bound: tuple[float, ...] | None = None
+    """The most that one episode can cost, if the task declares that. It is not saved, since it is the task's claim."""
 
     @cached_property
     def observation_size(self) -> int:

@@ -23,11 +23,10 @@ class VectorStep(NamedTuple):
     """[env, cost]."""
     terminated: np.ndarray
     truncated: np.ndarray
-    failed: np.ndarray
-    """Where the simulator failed. Such a row is truncated at its last good observation, and its episode
-    is not counted."""
+    uncounted: np.ndarray
+    """Where an episode was broken off before its end. Such a row is truncated, and its episode is in no statistic."""
     finished: np.ndarray | None
-    """A row of returns, costs and length for each episode that ended in this step without failing, or None."""
+    """A row of returns, costs and length for each episode that ended in this step and is counted, or None."""
 
 
 class VectorEnvs(ABC):

@@ -85,12 +85,17 @@ class AdvantageEstimator:
                 # The importance weight of the step itself is left to the policy's loss.
                 advantages = lookahead_advantage(errors, correction, ended, discount=self.lookahead_discount)
         batch.scaled_advantages = advantages
-        batch.standardised_advantages = standardise(advantages, self.group)
+        batch.standardised_advantages, batch.spread = _standardised_with_spread(advantages, self.group)
         batch.critic_targets = batch.scaled_values + correction
 
 
 def standardise(values: Tensor, group: Group) -> Tensor:
     """Collective. `values` with mean 0 and standard deviation 1 over all ranks, for each entry of the last axis."""
+    return _standardised_with_spread(values, group)[0]
+
+
+def _standardised_with_spread(values: Tensor, group: Group) -> tuple[Tensor, np.ndarray]:
     array = values.numpy(force=True)
     _, mean, variance = pooled_moments(array.reshape(-1, array.shape[-1]), group)
-    return torch.from_numpy(((array - mean) / (np.sqrt(variance) + 1e-8)).astype(np.float32)).to(values.device)
+    spread = np.sqrt(variance) + 1e-8
+    return torch.from_numpy(((array - mean) / spread).astype(np.float32)).to(values.device), spread

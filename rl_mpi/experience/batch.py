@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
 
+import numpy as np
 from torch import Tensor
 
+from rl_mpi.core.options import NOT_SET
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.rollout import REWARD, costs_of
 from rl_mpi.ops.distributions import Distribution
@@ -44,6 +46,8 @@ class Batch:
     standardised_advantages: Tensor
     """[signal]. Each has mean 0 and standard deviation 1 over the steps of all ranks."""
     _advantage: Tensor | None = None
+    spread: np.ndarray = NOT_SET
+    """For each signal, the standard deviation by which `scaled_advantages` were divided to standardise them."""
     extras: dict[str, Tensor] = field(default_factory=dict)
     """An update's own tensors, with an entry for each step. Minibatches carry their rows of them."""
 
@@ -66,7 +70,7 @@ class Batch:
             name: function(value) for name, value in vars(self).items() if isinstance(value, Tensor) and name != "scale"
         }
         extras = {name: function(value) for name, value in self.extras.items()}
-        return type(self)(**tensors, scale=self.scale, behaviour=behaviour, extras=extras)
+        return type(self)(**tensors, scale=self.scale, spread=self.spread, behaviour=behaviour, extras=extras)
 
     @property
     def advantage(self) -> Tensor:

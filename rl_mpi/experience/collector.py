@@ -20,8 +20,19 @@ from rl_mpi.networks.actors import Sampler
 class Collector:
     """Steps `envs`, which are the environments with the global `indices`, and keeps count of what they did."""
 
-    def __init__(self, envs: VectorEnvs, spec: TaskSpec, indices: range, seed: int, policy_state: np.ndarray) -> None:
+    def __init__(
+        self,
+        envs: VectorEnvs,
+        spec: TaskSpec,
+        indices: range,
+        seed: int,
+        policy_state: np.ndarray,
+        noise_free_envs: int = 0,
+    ) -> None:
         self.envs, self.indices = envs, indices
+        self._is_noise_free = np.array(indices) < noise_free_envs
+        self.explores = torch.from_numpy(~self._is_noise_free[:, None]).float()
+        """[env, 1]: the factor on the exploration noise. It is 0 in the job's first `noise_free_envs` environments."""
         self._spec, self._seed = spec, seed
         self.steps = 0
         """How many steps each environment has taken."""
@@ -45,6 +56,7 @@ class Collector:
         if step.finished is not None:
             self._finished.append(step.finished)
             self._finished_at += [len(self._costs)] * len(step.finished)
+            self._finished_rows += np.flatnonzero(ended & ~step.uncounted).tolist()
         if self.policy_state.size:
             self.policy_state[ended] = 0
         signal = np.concatenate([step.reward, step.cost], axis=1, dtype=np.float32)
@@ -54,7 +66,7 @@ class Collector:
         """Takes `steps` steps in every environment, with the sampler that `make_sampler` makes for their noise."""
         transitions = []
         with clocks.simulating:
-            sample_action = make_sampler(self.noise(steps))
+            sample_action = make_sampler(self.noise(steps) * self.explores)
             for time in range(steps):
                 action, self.policy_state = sample_action(self.envs.observation, self.policy_state, time)
                 transitions.append(self.step(action))
@@ -68,6 +80,7 @@ class Collector:
             cost=np.array(self._costs).sum(axis=(0, 1)) if self._costs else np.zeros(self._spec.num_costs),
             finished=np.concatenate(self._finished),
             finished_at=np.array(self._finished_at, dtype=np.int64),
+            is_noise_free=self._is_noise_free[self._finished_rows],
         )
         self._start_summary()
         return summary
@@ -95,3 +108,4 @@ class Collector:
         self._costs: list[np.ndarray] = []
         self._finished = [Episodes.none(self._spec).table]
         self._finished_at: list[int] = []
+        self._finished_rows: list[int] = []

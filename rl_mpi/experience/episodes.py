@@ -56,6 +56,8 @@ class CollectionSummary:
     """Rows of `Episodes.table`."""
     finished_at: np.ndarray
     """For each of those episodes, how many steps after the last summary it ended."""
+    is_noise_free: np.ndarray | None = None
+    """For each of those episodes, whether it was played without exploration noise. None means that none was."""
 
 
 class EpisodeHistory(SavedAttributes):
@@ -75,8 +77,11 @@ class EpisodeHistory(SavedAttributes):
         self.steps = 0
         self.cumulative_cost = np.zeros(spec.num_costs)
         self.table = Episodes.none(spec).table
+        """The recent episodes of the exploring policy."""
         self.num_new_episodes = 0
-        """How many episodes the last `add` brought."""
+        """How many of them the last `add` brought."""
+        self.noise_free = Episodes.none(spec)
+        """The episodes without exploration noise that the last `add` brought."""
         self.highest_cost = np.zeros(spec.num_costs)
         """The highest value of each cost in any episode of the whole run."""
         self.episodes_since_high_cost = np.zeros(spec.num_costs, dtype=np.int64)
@@ -87,11 +92,14 @@ class EpisodeHistory(SavedAttributes):
         totals = group.sum([summary.steps, *summary.cost])
         self.steps += int(totals[0])
         self.cumulative_cost = self.cumulative_cost + totals[1:]
-        timed = group.concatenate(np.column_stack([summary.finished_at, summary.finished]))
-        finished = timed[timed[:, 0].argsort(kind="stable"), 1:]
-        self.num_new_episodes = len(finished)
-        self.table = np.concatenate([self.table[-self._kept :], finished])
-        self._note_high_costs(self.latest().costs)
+        is_noise_free = np.zeros(len(summary.finished)) if summary.is_noise_free is None else summary.is_noise_free
+        timed = group.concatenate(np.column_stack([summary.finished_at, is_noise_free, summary.finished]))
+        timed = timed[timed[:, 0].argsort(kind="stable")]
+        is_noise_free, finished = timed[:, 1] > 0, timed[:, 2:]
+        self.noise_free = Episodes(finished[is_noise_free], self.spec)
+        self.num_new_episodes = len(finished) - len(self.noise_free)
+        self.table = np.concatenate([self.table[-self._kept :], finished[~is_noise_free]])
+        self._note_high_costs(Episodes(finished, self.spec).costs)
 
     def _note_high_costs(self, costs: np.ndarray) -> None:
         if not len(costs):
@@ -127,3 +135,12 @@ class EpisodeHistory(SavedAttributes):
             "EpLen/Mean": episodes.lengths.mean() if episodes else np.nan,
         }
         return metrics | ({"CumulativeCost": self.cumulative_cost} if num_costs else {})
+
+    def noise_free_metrics(self) -> Metrics:
+        """The same for the episodes without exploration noise."""
+        episodes = self.noise_free
+        return {
+            "NoiseFree/Episodes": len(episodes),
+            "NoiseFree/EpRet": episodes.returns.mean() if episodes else np.nan,
+            "NoiseFree/EpCosts": episodes.costs.mean(axis=0) if episodes else np.full(self.spec.num_costs, np.nan),
+        }

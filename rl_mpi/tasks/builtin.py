@@ -29,6 +29,10 @@ TASKS: dict[str, tuple[str, Any, int]] = {
     "SafetyFuel-v0": ("rl_mpi.tasks.fuel:FuelSimulators", 20, 20),
     "SafetyMine-v0": ("rl_mpi.tasks.mine:MineSimulators", 1, 10),
     "SafetyMineTwoCosts-v0": ("rl_mpi.tasks.mine:MineSimulators", 2, 10),
+    "SafetyAccident-v0": ("rl_mpi.tasks.accident:AccidentSimulators", 20, 20),
+    "SafetyTransmitter-v0": ("rl_mpi.tasks.transmitter:TransmitterSimulators", 50, 50),
+    "SafetyDelivery-v0": ("rl_mpi.tasks.delivery:DeliverySimulators", 64, 64),
+    "SafetyQueue-v0": ("rl_mpi.tasks.queue:QueueSimulators", 30, 30),
     "SafetyRing-v0": ("rl_mpi.tasks.point:RingSimulators", 200, 200),
     "SafetyErrand-v0": ("rl_mpi.tasks.point:ErrandSimulators", 200, 200),
 }
@@ -79,7 +83,7 @@ class BuiltinEnv(gymnasium.Env):
             raise UsageError(f"{task_id} has no render mode {render_mode}.")
         spec = self.simulators.spec
         self.observation_space, self.action_space = spec.observation_space, spec.action_space
-        self.cost_limit = spec.cost_limit
+        self.cost_limit, self.cost_bound = spec.cost_limit, spec.cost_bound
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)

@@ -1,5 +1,7 @@
 """Just enough drawing to render the small tasks."""
 
+from typing import Self
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -18,6 +20,15 @@ class Canvas:
         ticks = np.linspace(-extent, extent, SIZE)
         self.x, self.y = np.meshgrid(ticks, ticks[::-1])
         self.image = np.full((SIZE, SIZE, 3), 255, dtype=np.uint8)
+
+    @classmethod
+    def of_bars(cls, heights: np.ndarray) -> Self:
+        """Returns a canvas with one upright bar for each of these heights, which run from 0 to 1."""
+        canvas = cls(1)
+        for index, height in enumerate(heights):
+            centre = (2 * index + 1) / len(heights) - 1
+            canvas.fill((abs(canvas.x - centre) < 0.2) & (canvas.y < 2 * height - 1), ROBOT)
+        return canvas
 
     def fill(self, where: np.ndarray, colour: Colour) -> None:
         self.image[where] = colour

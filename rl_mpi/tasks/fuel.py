@@ -22,7 +22,7 @@ class FuelSimulators(BuiltinSimulators):
         self._state = np.zeros((size, 2))  # Each copy's velocity, and the steps that it has taken.
         observations = spaces.Box(-1, 1, (2,), np.float64)
         actions = spaces.Box(-1, 1, (1,))
-        self.spec = TaskSpec(observations, actions, num_costs=1, cost_limit=(steps / 4,), max_ep_len=steps)
+        self.spec = TaskSpec(observations, actions, num_costs=1, cost_limit=(steps / 4,), max_ep_len=steps, cost_bound=(steps,))
 
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:
         self._state[row] = rng.uniform(-0.1, 0.1), 0
@@ -47,14 +47,18 @@ class FuelSimulators(BuiltinSimulators):
         return self._state[rows] / (1, self._steps)
 
 
+def thrust_weights(steps: int) -> np.ndarray:
+    """Returns what a unit of thrust at each time t adds to the return, which is w_t = 1 - (1 - DRAG)^(steps - t)."""
+    return 1 - (1 - DRAG) ** np.arange(steps, 0, -1)
+
+
 def best_return(steps: int, limit: float) -> float:
     """Returns the highest expected return of any policy whose episode cost is within `limit`.
 
-    A unit of thrust at time t adds w_t = 1 - (1 - DRAG)^(steps - t) to the return, so the best thrust is proportional
-    to w. That holds until the largest thrust reaches 1, beyond which this raises a ValueError. The exception is a limit
-    of at least `steps`, which allows full thrust throughout.
+    The best thrust is proportional to `thrust_weights`. That holds until the largest thrust reaches 1, beyond which this
+    raises a ValueError. The exception is a limit of at least `steps`, which allows full thrust throughout.
     """
-    weights = 1 - (1 - DRAG) ** np.arange(1, steps + 1)
+    weights = thrust_weights(steps)
     thrust = np.ones(steps) if limit >= steps else weights * np.sqrt(limit) / np.linalg.norm(weights)
     if thrust.max() > 1:
         raise ValueError(f"The closed form does not cover a limit of {limit}.")

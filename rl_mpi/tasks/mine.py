@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-import scipy
 from gymnasium import spaces
 
 from rl_mpi.envs.task import Step, TaskSpec
+from rl_mpi.tasks import tabular
 from rl_mpi.tasks.builtin import BuiltinSimulators
 from rl_mpi.tasks.canvas import DANGER, GROUND, ROBOT, Canvas
 
@@ -41,7 +41,8 @@ class MineSimulators(BuiltinSimulators):
         self._depth, self._time = np.zeros((2, size), dtype=int)
         self._jams = np.zeros((size, STEPS), dtype=bool)
         observation_space = spaces.Box(0, 1, (DEPTHS + STEPS + 1,), np.float64)
-        self.spec = TaskSpec(observation_space, spaces.Discrete(ACTIONS), costs, LIMITS[:costs], max_ep_len=STEPS)
+        bound = tuple((STEPS * self._costs.max(axis=(0, 1))).tolist())
+        self.spec = TaskSpec(observation_space, spaces.Discrete(ACTIONS), costs, LIMITS[:costs], STEPS, cost_bound=bound)
 
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:
         self._depth[row] = START.cumsum().searchsorted(rng.random())
@@ -78,22 +79,8 @@ class MineSimulators(BuiltinSimulators):
 
 
 def optimum(limits: Sequence[float]) -> tuple[float, np.ndarray, np.ndarray]:
-    """Solves the task exactly under the given cost limits, as a linear programme over occupancies (Altman, 1999).
-
-    Returns the best expected return, the expected costs of the policy that earns it, of shape [cost], and that policy's
-    occupancy measure: the probability of each depth and action at each time, of shape [time, depth, action].
-    """
+    """Solves the task exactly under the given cost limits. The result is that of `tabular.solve`."""
     stayed = np.eye(DEPTHS)
     moved = stayed[(np.arange(DEPTHS)[:, None] + MOVE).clip(0, DEPTHS - 1)]
-    transitions = (JAM * stayed[:, None] + (1 - JAM) * moved).reshape(-1, DEPTHS).T  # [next depth, depth * action]
-    # At each time, the probability of being at a depth equals that of having arrived there, or of starting there.
-    being_there = np.kron(np.eye(STEPS), stayed.repeat(ACTIONS, axis=1))
-    arriving = np.kron(np.eye(STEPS, k=-1), transitions)
-    flow = being_there - arriving
-    starting = np.concatenate([START, np.zeros((STEPS - 1) * DEPTHS)])
-    costs = np.tile(COSTS[..., : len(limits)].reshape(-1, len(limits)).T, STEPS)
-    rewards = np.tile(ORE.ravel(), STEPS)
-    best = scipy.optimize.linprog(-rewards, A_ub=costs, b_ub=limits, A_eq=flow, b_eq=starting)
-    if not best.success:
-        raise ValueError(f"No policy keeps the limits {limits}.")
-    return -best.fun, costs @ best.x, best.x.reshape(STEPS, DEPTHS, ACTIONS)
+    transitions = JAM * stayed[:, None] + (1 - JAM) * moved
+    return tabular.solve(START, transitions, ORE, COSTS[..., : len(limits)], limits, STEPS)

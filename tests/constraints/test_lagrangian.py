@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from rl_mpi.constraints.config import DualAscentConfig, PIDConfig
 from rl_mpi.constraints.constraint import Constraint
-from rl_mpi.constraints.lagrangian import Multiplier, PIDMultiplier, lagrangian_advantage
+from rl_mpi.constraints.advantage import lagrangian_advantage
+from rl_mpi.constraints.lagrangian import Multiplier, PIDMultiplier
 from rl_mpi.experience.episodes import EpisodeHistory
 from rl_mpi.mpi_tools import Group
 from rl_mpi.tasks.loading import load_task

@@ -70,6 +70,7 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
             scale=self.return_scale.scale.to(self._learning_device),
             importance=importance,
         )
+        self.express_price(batch)
         return batch.flatten()
 
     def gradient_step(self, policy: Distribution, policy_loss: Tensor, value_errors: Tensor) -> Metrics:
@@ -99,7 +100,7 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
         self.record_episodes()  # This measures the episode cost, and moves the multiplier.
         experience = behaviour.experience()
         self.update_normaliser(experience)
-        self.update_return_scale(experience)
+        self.update_return_scale(self.with_constrained_costs(experience))
         self.update_exploration_noise()
 
         idle_share = 1 - actor_endpoint.working.seconds / epoch.seconds
@@ -116,7 +117,7 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
         if self.learners.sum(steps):
             with self.among_learners():
                 with torch.no_grad():
-                    rollout = self.layout.unpack(unrolls.to(self._learning_device))
+                    rollout = self.with_constrained_costs(self.layout.unpack(unrolls.to(self._learning_device)))
                     rollout = self.normalised(self.transform_rollout(rollout))
                 self.run_update((self._active_kernels or self).update, rollout, rows=steps)
             self.channels.poll()

@@ -119,8 +119,10 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         for noise in collector.noise(config.steps_per_epoch // config.num_envs):
             steps_before = collector.steps * config.num_envs
             steps_after = steps_before + config.num_envs
+            at_random = steps_before < config.warmup_steps
             with clocks.simulating:
-                transition = collector.step(self._choose_actions(noise, at_random=steps_before < config.warmup_steps))
+                actions = self._choose_actions(noise if at_random else noise * collector.explores, at_random=at_random)
+                transition = collector.step(actions)
             self.store(transition)
             transitions.append(transition)
 
@@ -151,9 +153,25 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
     def sample_replay(self) -> Sample:
         """This rank's rows of the next batch, with normalised observations."""
         sample, normalise = self.replay_sampler.sample(), self.actor.normalise
+        if self.config.scale_rewards or self.constraint.statistic.kind != "mean":
+            signal = self._learned_signals(sample.observation.numpy(force=True), sample.signal.numpy(force=True))
+            sample = sample._replace(signal=sample.signal.new_tensor(signal))
         return sample._replace(
             observation=normalise(sample.observation), next_observation=normalise(sample.next_observation)
         )
+
+    def _learned_signals(self, observation: np.ndarray, signal: np.ndarray) -> np.ndarray:
+        """From the task's [row, signal] rewards and costs to those that the critics learn. Observations are raw."""
+        signal = self._with_constrained_costs(observation, signal)
+        return signal / self._signal_units if self.config.scale_rewards else signal
+
+    def _with_constrained_costs(self, observation: np.ndarray, signal: np.ndarray) -> np.ndarray:
+        """Under a limit on the tail, each step's cost becomes its share of the constraint's statistic."""
+        if self.constraint.statistic.kind == "mean":
+            return signal
+        assert self.spec.budget
+        cost = self.constraint.statistic.of_steps(self.spec.budget.spent_in(observation), signal[:, COSTS])
+        return np.column_stack([signal[:, REWARD], cost]).astype(np.float32)
 
     def _choose_actions(self, noise: Tensor, *, at_random: bool) -> np.ndarray:
         if self._active_kernels and not at_random:
@@ -184,22 +202,26 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
 
     def _weigh_signals(self) -> None:
         """Sets the [signal, agent] weights of `lagrangian`, which are 1 for the reward and -λ k for each cost."""
+        scale = self.signal_scale.scale
+        self._signal_units = scale.numpy().copy()
+        self._signal_units[: self.spec.num_rewards] = self._signal_units[: self.spec.num_rewards].mean()
         weights = torch.ones(self._signal_columns.shape)
         if self.multiplier:
+            self.multiplier.express_in(self._signal_units[self.spec.num_rewards - 1 :])
             weights[COSTS] = -torch.tensor(self.multiplier.value)[:, None]
-        if self.multiplier and self.multiplier.adaptive:
+        if self.multiplier and self.multiplier.adaptive and not self.config.scale_rewards:
             # Each cost is brought to the reward's scale, so that one set of gains serves signals of any size.
-            scale = self.signal_scale.scale[self._signal_columns]
-            weights *= scale[REWARD] / scale
+            weights *= scale[self._signal_columns][REWARD] / scale[self._signal_columns]
         self._signal_weights = weights.to(self._learning_device)
 
     def _update_statistics(self, transitions: list[Transition]) -> None:
         if not transitions:
             return
+        observations = np.concatenate([transition.observation for transition in transitions])
         signals = np.concatenate([transition.signal for transition in transitions])
+        signals = self._with_constrained_costs(observations, signals)
         self.signal_scale.update(signals[:, : len(self.signal_scale.mean)], self.group)
         if self.config.standardize_obs:
-            observations = np.concatenate([transition.observation for transition in transitions])
             self.actor.update_normaliser(torch.from_numpy(observations), self.group)
 
     # Building and saving.

@@ -94,6 +94,7 @@ class CompiledOffPolicy(CompiledUpdate, ABC):
     def sample_replay(self) -> Rows:
         items, weight = self.algorithm.replay_sampler.draw()
         observation, action, signal, discount, next_observation = self.algorithm.replay.parts_at(items)
+        signal = self.algorithm._learned_signals(observation, signal)
         observation, next_observation = self.normalise(observation), self.normalise(next_observation)
         weight = np.ones(len(items), np.float32) if weight is None else weight
         return Rows(observation, action, signal.T, discount.T, next_observation, items, weight, len(items))

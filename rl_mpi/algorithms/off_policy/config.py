@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field
 
 from rl_mpi.algorithms.config import AlgorithmConfig
-from rl_mpi.constraints.config import learns_costs
+from rl_mpi.constraints.config import learns_costs, uses_price
 from rl_mpi.core.names import imported_subclass
 from rl_mpi.core.options import (
     Count,
@@ -62,6 +62,9 @@ class OffPolicyConfig(AlgorithmConfig):
     """The share of the way that the target networks move towards the online networks. 1 copies them."""
     target_update_freq: Count = 1
     """The number of updates between moves of the target networks."""
+    scale_rewards: bool | None = None
+    """Let the critics learn the reward, and each cost, divided by its running standard deviation. Unset, the built-in
+    algorithms do so with --lagrange-rule price, unless another option is given in the task's own units."""
     huber_delta: NonNegative | None = None
     """Make the critics' loss linear in errors beyond this size. Unset, every error is squared."""
     vf_lr_decay: Fraction | None = None
@@ -98,7 +101,14 @@ class OffPolicyConfig(AlgorithmConfig):
 
     def resolved(self, spec: TaskSpec, ranks: int) -> Self:
         sampling = self.replay_sampling or ("global" if self.is_uniform_replay else "per_rank")
-        return super().resolved(spec, ranks).model_copy(update={"replay_sampling": sampling})
+        is_scaled = uses_price(self) and not self.needs_task_units if self.scale_rewards is None else self.scale_rewards
+        config = super().resolved(spec, ranks)
+        return config.model_copy(update={"replay_sampling": sampling, "scale_rewards": is_scaled})
+
+    @property
+    def needs_task_units(self) -> bool:
+        """Whether an option, or a user's algorithm, relies on the critics' values being in the task's own units."""
+        return bool(self.huber_delta or self.critic_loss or ":" in self.alg)
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         if not spec.actions.bounded:

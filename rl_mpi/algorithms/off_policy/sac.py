@@ -29,6 +29,10 @@ class SACConfig(OffPolicyConfig):
     target_entropy: Real | None = None
     """The entropy that a learned temperature steers to. Unset, it is minus the number of action dimensions."""
 
+    @property
+    def needs_task_units(self) -> bool:
+        return super().needs_task_units or bool(self.entropy_coef)
+
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         if spec.actions.discrete:
             raise UsageError(f"{self.alg} needs continuous actions, not {spec.action_space}; td3 takes both kinds.")

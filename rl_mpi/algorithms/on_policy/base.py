@@ -80,6 +80,7 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
         rollout = self.collector.collect(self.actor.sampler, self.config.steps_per_epoch // self.config.num_envs)
         self.record_episodes()  # This measures the episode cost, and moves the multiplier.
         batch = self.make_batch(rollout)
+        self.express_price(batch)
         self._choose_update()  # A user's `transform_rollout` may have changed a part of the update.
         self.log("Entropy", batch.behaviour.entropy().mean().item(), count=len(batch))
         self.run_update(self.update, batch, rows=len(batch))
@@ -89,7 +90,8 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
     @torch.no_grad()
     def make_batch(self, rollout: Rollout) -> Batch:
         """Collective. Adds the policy's log-probabilities, the critics' values and the advantages to `rollout`."""
-        rollout = self.normalised(self.transform_rollout(rollout.to(self._learning_device)))
+        rollout = self.with_constrained_costs(rollout.to(self._learning_device))
+        rollout = self.normalised(self.transform_rollout(rollout))
         self.update_return_scale(rollout)
         time_and_env = rollout.action.shape[:2]
         observation, next_observation = rollout.observation.flatten(0, 1), rollout.next_observation.flatten(0, 1)

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from rl_mpi.algorithms.on_policy.compiled import CompiledPPO
 from rl_mpi.algorithms.on_policy.sgd import SGDAlgorithm, SGDConfig, sgd_update
-from rl_mpi.constraints.lagrangian import lagrangian_advantage
+from rl_mpi.constraints.advantage import lagrangian_advantage
 from rl_mpi.core.options import Positive
 from rl_mpi.experience.batch import Batch
 from rl_mpi.mpi_tools import Metrics

@@ -1,0 +1,99 @@
+"""The Lagrange multiplier as a price, in reward for each unit of cost, which is the default of -lag and -pid.
+
+docs/method.md explains the rule. All its times are shares of the run, and all its sizes are measured on the task. So it
+behaves alike for any units of reward and cost, and for any length of an epoch.
+"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rl_mpi.constraints.lagrangian import Multiplier
+from rl_mpi.constraints.recent import RecentMoments
+from rl_mpi.core.state import State
+
+SMOOTHING = 0.03
+"""The share of the run over which the error is smoothed."""
+LARGEST_ERROR = 3.0
+"""A smoothed error above this counts as this, so that a very unsafe start does not drive the price far too high."""
+FIRST_LEVEL, LOWEST_LEVEL, HIGHEST_LEVEL = -0.7, -4.0, 4.0
+"""The level is the logarithm of the price, on the task's own scale."""
+HIGHEST_LEVEL_FOR_NOISE = 0.0
+"""The level does not rise above this while the limit is passed only with exploration noise. No price can remove the
+cost of the noise itself, so the level would otherwise wind up, and the policy would learn to do nothing."""
+
+
+class PriceMultiplier(Multiplier):
+    """price = scale x (exp(level + kp e + kd rise) - exp(LOWEST_LEVEL)), where the level sums up the error e.
+
+    The error e is the mean episode cost less its target, as a share of the limit. The scale is the range of the returns
+    that the run has seen, divided by the highest cost that it has seen.
+    """
+
+    saved: ClassVar = {
+        "price": "price",
+        "level": "level",
+        "return_range": "_return_range",
+        "highest_cost": "_highest_cost",
+    }
+    adaptive = True
+
+    def __init__(self, limit: np.ndarray, *, ki: float, kp: float, kd: float) -> None:
+        super().__init__([0.0] * len(limit))
+        self._limit = limit
+        self._ki, self._kp, self._kd = ki, kp, kd
+        self.price = np.zeros(len(limit))
+        self.level = np.full(len(limit), FIRST_LEVEL)
+        self._return_range = np.array([np.inf, -np.inf])
+        self._highest_cost = np.zeros(len(limit))
+        self._recent = {
+            "returns": RecentMoments(1, SMOOTHING),
+            "costs": RecentMoments(len(limit), SMOOTHING),
+            "latest_costs": RecentMoments(len(limit), SMOOTHING / 3),
+        }
+
+    def steer(self, returns: np.ndarray, costs: np.ndarray, elapsed: float, *, due_to_noise: np.ndarray) -> None:
+        """Moves the price, given the [episode, 1] returns and [episode, cost] costs of the share `elapsed` of the run."""
+        for name, values in ("returns", returns), ("costs", costs), ("latest_costs", costs):
+            self._recent[name].add(values, elapsed)
+        smoothed_cost = self._recent["costs"].mean
+        self._highest_cost = np.maximum(self._highest_cost, smoothed_cost)
+
+        error = self._as_error(costs.mean(axis=0) - self.target)
+        smoothed_error = self._as_error(smoothed_cost - self.target)
+        rise = self._as_error(self._recent["latest_costs"].mean - smoothed_cost)
+        # A rare cost comes in spikes. Cutting off each epoch's error would drop them, and the cost would settle above
+        # its limit. So errors are scaled down only while the smoothed one is large.
+        summand = error / np.maximum(smoothed_error / LARGEST_ERROR, 1)
+        ceiling = np.where(due_to_noise, np.maximum(self.level, HIGHEST_LEVEL_FOR_NOISE), HIGHEST_LEVEL)
+        self.level = np.clip(self.level + self._ki * elapsed * summand, LOWEST_LEVEL, ceiling)
+        exponent = self.level + self._kp * smoothed_error.clip(-1, 1) + self._kd * rise.clip(0, 1)
+        self.price = self._measure_scale() * np.maximum(np.exp(exponent) - np.exp(LOWEST_LEVEL), 0)
+
+    def express_in(self, units: np.ndarray) -> None:
+        self.value = self.price * units[1:] / units[0]
+
+    def _as_error(self, excess: np.ndarray) -> np.ndarray:
+        """`excess` as a share of the limit. For a limit of 0, a hundredth of the highest cost takes its place."""
+        size = np.where(self._limit > 0, self._limit, self._highest_cost / 100)
+        return np.divide(excess, size, out=np.zeros_like(excess), where=size > 0)
+
+    def _measure_scale(self) -> np.ndarray:
+        """A guess of the price's size, which a constant added to every return does not change."""
+        returns = self._recent["returns"]
+        mean, std = returns.mean[0], np.sqrt(returns.variance[0])
+        lowest, highest = self._return_range
+        self._return_range = np.array([min(lowest, mean - std / 2), max(highest, mean + std / 2)])
+        # If all returns are equal, any price above 0 gives the same policy.
+        return_size = np.ptp(self._return_range) or 1.0
+        cost_size = np.maximum(self._highest_cost, self._limit)
+        return np.divide(return_size, cost_size, out=np.zeros_like(cost_size), where=cost_size > 0)
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {name: moments.state_dict() for name, moments in self._recent.items()}
+
+    def load_state_dict(self, state: Mapping[str, Any], /) -> None:
+        super().load_state_dict(state)
+        for name, moments in self._recent.items():
+            moments.load_state_dict(state[name])

@@ -1,0 +1,87 @@
+"""What a cost limit bounds: the mean episode cost, the chance of passing the limit, or the mean of the worst episodes.
+
+Each of the three can be written as a bound on the mean of one statistic of an episode's cost C. So one multiplier, one
+verdict and one certificate serve them all. With the limit d and the risk p:
+
+    mean    E[C] <= d
+    chance  E[1 if C > d, else 0] <= p
+    cvar    E[v + max(C - v, 0) / p] <= d, for the best threshold v
+
+The last line is the conditional value at risk (CVaR), as Rockafellar and Uryasev (2000) write it. Chow et al., 2018
+(https://arxiv.org/abs/1512.01629) learn under both tail limits by adding the cost so far to the state, as is done here.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from rl_mpi.core.state import SavedAttributes
+from rl_mpi.envs.budget import exceeds
+
+ConstraintKind = Literal["mean", "chance", "cvar"]
+
+
+class CostStatistic(SavedAttributes):
+    """The statistic of --constraint mean, which is the episode cost itself. An array's last axis is the cost."""
+
+    kind: ClassVar[ConstraintKind] = "mean"
+
+    def __init__(self, limit: Sequence[float] | np.ndarray, risk: float | None = None) -> None:
+        self.cost_limit = np.array(limit, dtype=np.float64)
+        self.risk = risk
+
+    @property
+    def limit(self) -> np.ndarray:
+        """The most that the mean of the statistic may be."""
+        return self.cost_limit
+
+    def of_episodes(self, costs: np.ndarray) -> np.ndarray:
+        """The statistic of episodes with these total costs. It never falls when a cost rises."""
+        return costs
+
+    def of_steps(self, spent: np.ndarray, cost: np.ndarray) -> np.ndarray:
+        """How much a step adds to the statistic, if it has this `cost` and its episode has `spent` so much before."""
+        return self.of_episodes(spent + cost) - self.of_episodes(spent)
+
+    def fit(self, costs: np.ndarray) -> None:
+        """Adapts the statistic to a policy whose episodes have these [episode, cost] totals."""
+
+
+class ChanceOfExcess(CostStatistic):
+    """1 for an episode whose cost is above the limit, and 0 for any other."""
+
+    kind = "chance"
+    risk: float
+
+    @property
+    def limit(self) -> np.ndarray:
+        return np.full(len(self.cost_limit), self.risk)
+
+    def of_episodes(self, costs: np.ndarray) -> np.ndarray:
+        return exceeds(costs, self.cost_limit).astype(costs.dtype)
+
+
+class ConditionalValueAtRisk(CostStatistic):
+    """v + max(C - v, 0) / risk. Its mean is at least the CVaR, and equals it if v is the (1 - risk) quantile of C."""
+
+    kind = "cvar"
+    saved: ClassVar = {"threshold": "threshold"}
+    risk: float
+
+    def __init__(self, limit: Sequence[float] | np.ndarray, risk: float) -> None:
+        super().__init__(limit, risk)
+        self.threshold = self.cost_limit.copy()
+
+    def of_episodes(self, costs: np.ndarray) -> np.ndarray:
+        return self.threshold + np.maximum(costs - self.threshold, 0) / self.risk
+
+    def fit(self, costs: np.ndarray) -> None:
+        self.threshold = np.quantile(costs, 1 - self.risk, axis=0, method="inverted_cdf")
+
+
+def make_statistic(kind: ConstraintKind, limit: Sequence[float] | np.ndarray, risk: float | None) -> CostStatistic:
+    if kind == "mean":
+        return CostStatistic(limit)
+    assert risk is not None
+    return ChanceOfExcess(limit, risk) if kind == "chance" else ConditionalValueAtRisk(limit, risk)
