@@ -42,7 +42,8 @@ Module = TypeVar("Module", bound=nn.Module)
 
 _COLUMN_NAME = re.compile(r"\w[\w /.+()-]*")
 _RESERVED_COLUMNS = re.compile(
-    r"(Epoch|TotalEnvSteps|Episodes|Ep(Ret|Costs|Len)/.*|CumulativeCost|LagrangeMultiplier|Time|FPS|Eval/.*)(/\d+)?"
+    r"(Epoch|TotalEnvSteps|Episodes|Ep(Ret|Costs|Len)/.*|CumulativeCost|LagrangeMultiplier|Time|FPS|Eval/.*"
+    r"|NoiseFree/(Episodes|EpRet|EpCosts))(/\d+)?"
 )
 
 
@@ -302,7 +303,9 @@ class PolicyGradientAlgorithm(ABC):
 
     def check_replicas(self) -> None:
         """Raises if any rank's state differs from that of rank 0. A rank that only acts keeps only some of it."""
-        names = self._parts.keys() if self.is_learner else self._parts.keys() & {"actor", "history", *self.constraint.parts}
+        names = (
+            self._parts.keys() if self.is_learner else self._parts.keys() & {"actor", "history", *self.constraint.parts}
+        )
         check_replicas({name: self._parts[name].state_dict() for name in names}, self.group)
 
     def check_before_saving(self) -> None:

@@ -12,7 +12,16 @@ from typing import Annotated, Any, ClassVar, Self
 import torch
 from pydantic import Field
 
-from rl_mpi.constraints.config import ConstraintConfig, learns_costs, require_limit, require_one_per_cost, uses_price
+from rl_mpi.constraints.certifying import CertificateOptions, Claim
+from rl_mpi.constraints.config import (
+    ConstraintConfig,
+    cost_statistic,
+    learns_costs,
+    limits_tail,
+    require_limit,
+    require_one_per_cost,
+    uses_price,
+)
 from rl_mpi.core.names import imported
 from rl_mpi.core.options import (
     NOT_SET,
@@ -25,6 +34,7 @@ from rl_mpi.core.options import (
     Options,
     PerCost,
     Positive,
+    ProperFraction,
     Real,
 )
 from rl_mpi.envs.task import TaskSpec
@@ -42,6 +52,9 @@ class RunConfig(Options):
     env: str
     """The task, as a registered id or as module:NAME. NAME is a class or a function in that module, or an id that
     importing the module registers."""
+    preset: str | None = None
+    """A named set of options, over which flags and files win. tuned is the best that is known for the algorithm and the
+    task. release-1 is the defaults of the first release."""
     env_kwargs: JsonObject = {}  # noqa: RUF012 - pydantic copies defaults.
     """A JSON object of keyword arguments for the environment."""
     max_ep_len: Count | None = None
@@ -66,13 +79,19 @@ class RunConfig(Options):
     """The length of the run in epochs, in place of --total-steps."""
     num_envs: AutomaticCount = NOT_SET
     """The number of environments over all ranks. Unset, it is 16 (4 for off-policy algorithms, and 8 for maddpg), or
-    the number of ranks that step environments if that is larger."""
+    the number of ranks that step environments if that is larger. On a built-in task, ppo and cup take up to 64."""
     stagger_episodes: bool | None = None
     """Break off the environments' first episodes at different lengths, so that each epoch sees all phases of an episode
     and some episodes end in it. Unset, that is done with --lagrange-rule price if an episode can outlast an epoch."""
     noise_free_envs: Natural | None = None
     """How many of the environments act without exploration noise, to measure the policy that evaluation uses. Unset, it
     is one in 16 with --lagrange-rule price, unless the limit is meant for sampled actions."""
+    average_last: ProperFraction | None = None
+    """The run ends with the mean of the actor's weights over this last share of its epochs. 0 keeps the last weights.
+    Unset, it is 0.15 with --lagrange-rule price, and otherwise 0."""
+    check_final_policy: bool | None = None
+    """Measure the final policy. If it is clearly off the limit, end with a better one of the run's late policies, or
+    with a blend of two. Unset, that is done with --lagrange-rule price."""
     steps_per_epoch: Count = 4096
     """The environment steps of an epoch over all ranks. It is rounded up to whole steps of all environments."""
     save_freq: Natural = 10
@@ -92,7 +111,7 @@ class RunConfig(Options):
     """Evaluate after every Nth epoch, and choose the best policy by those evaluations. 0 is off."""
 
 
-class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
+class AlgorithmConfig(OptimiserConfig, NetworkConfig, CertificateOptions, RunConfig):
     gamma: Fraction = 0.99
     """The discount of the reward."""
     gamma_c: Fraction = 0.99
@@ -152,6 +171,8 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
             update={
                 "stagger_episodes": stagger,
                 "noise_free_envs": noise_free_envs,
+                "average_last": 0.15 * uses_price(self) if self.average_last is None else self.average_last,
+                "check_final_policy": uses_price(self) if self.check_final_policy is None else self.check_final_policy,
                 "num_envs": num_envs,
                 "steps_per_epoch": steps_per_epoch,
                 "total_steps": self.epochs * steps_per_epoch if self.epochs else self.total_steps,
@@ -178,6 +199,13 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
                 f"--num-envs {self.num_envs} is fewer than the {acting_ranks} ranks that step environments; start "
                 "fewer ranks, or raise it if the run is a new one."
             )
+        if (self.noise_free_envs or 0) >= self.num_envs:
+            raise UsageError(
+                f"--noise-free-envs {self.noise_free_envs} leaves none of the {self.num_envs} environments to explore; "
+                "lower it, or raise --num-envs."
+            )
+        if self.stagger_episodes and not spec.max_ep_len:
+            raise UsageError(f"--stagger-episodes needs a time limit, and {self.env} has none; give --max-ep-len.")
         if self.critic_loss:
             imported(self.critic_loss, "--critic-loss")(torch.zeros(0))
         self._check_cost_options(spec)
@@ -187,6 +215,8 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
             require_one_per_cost("--cost-limit", self.cost_limit, spec.num_costs)
         if self.saute or self.early_termination:
             option = "--saute" if self.saute else "--early-termination"
+            if limits_tail(self):
+                raise UsageError(f"{option} is another way to limit single episodes; leave out it or --constraint.")
             if spec.multi_agent:
                 raise UsageError(f"{option} is for single agents; use {self.alg.split('-')[0]}-lag or -pid.")
             require_limit(spec.num_costs, self.cost_limit, needed_by=option)
@@ -196,6 +226,11 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, RunConfig):
             require_limit(spec.num_costs, self.cost_limit, needed_by="A constrained algorithm")
         if not learns_costs(self):
             self.refuse_changed(*self.cost_options, because=f"in {self.alg} without --cost-penalty")
+        if self.check_final_policy:
+            require_limit(spec.num_costs, self.cost_limit, needed_by="--check-final-policy")
+        self.refuse_unused_certificate_options()
+        if self.certify:
+            Claim.of(self, cost_statistic(self, self.cost_limit or ()), spec)
 
     def memory_needs(self, spec: TaskSpec, ranks: int) -> dict[str, int]:
         """The bytes that the job's large arrays take over all ranks, by the option that decides their size."""

@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import nn
 
+from rl_mpi.core.names import is_built_in
+
 _BUILT_IN_METHODS: dict[type, dict[str, Any]] = {}
 
 
@@ -49,10 +51,6 @@ def has_hooks(network: nn.Module) -> bool:
     for weight in network.parameters():
         hooks += [weight._backward_hooks, weight._post_accumulate_grad_hooks]
     return any(hooks)
-
-
-def is_built_in(some_class: type) -> bool:
-    return some_class.__module__.startswith("rl_mpi.")
 
 
 def _members(some_class: type) -> dict[str, Any]:

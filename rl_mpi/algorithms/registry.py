@@ -23,6 +23,7 @@ from rl_mpi.algorithms.on_policy.p3o import P3O
 from rl_mpi.algorithms.on_policy.pcpo import PCPO
 from rl_mpi.algorithms.on_policy.ppo import PPO
 from rl_mpi.algorithms.on_policy.trpo import PDO, TRPO
+from rl_mpi.algorithms.presets import preset_options
 from rl_mpi.constraints.config import ConstraintConfig, DualAscentConfig, PenaltyConfig, PIDConfig
 from rl_mpi.core.names import imported_subclass
 from rl_mpi.core.options import Options, flag
@@ -30,6 +31,8 @@ from rl_mpi.errors import UsageError, suggestion
 
 _VARIANTS: dict[str, type[Options]] = {"": PenaltyConfig, "-lag": DualAscentConfig, "-pid": PIDConfig}
 """The suffixes of an algorithm that does not hold a limit by itself, with the options that each one adds."""
+_ALSO_USERS_OPTIONS = ("constraint", "risk")
+"""If a user's config defines an option with one of these names, its definition wins over that of a suffix."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,11 @@ class Entry:
         if self.variant is None:
             return own
         fields = self.variant.model_fields
-        defaults = {name: value for name, value in own.multiplier_defaults.items() if name in fields}
+        defaults: dict[str, Any] = {name: value for name, value in own.multiplier_defaults.items() if name in fields}
         annotations = {name: fields[name].rebuild_annotation() for name in defaults}
+        for name in _ALSO_USERS_OPTIONS:
+            if name in fields and name in own.model_fields:
+                defaults[name], annotations[name] = own.model_fields[name], own.model_fields[name].annotation
         namespace = {"__module__": __name__, "__annotations__": annotations, **defaults}
         return type(own.__name__, (self.variant, own), namespace)
 
@@ -118,4 +124,4 @@ def parse_config(options: Mapping[str, Any]) -> AlgorithmConfig:
     for name in (name for name in options if name not in config.model_fields):
         if owners := [alg for alg, entry in ALGORITHMS.items() if name in entry.config.model_fields]:
             raise UsageError(f"{flag(name)} does not apply to {options['alg']}, only to {', '.join(owners)}.")
-    return config.parse(options)
+    return config.parse(preset_options(config, options) | dict(options))

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
-from rl_mpi.constraints.config import LagrangianConfig
 from rl_mpi.constraints.advantage import lagrangian_advantage
+from rl_mpi.constraints.config import LagrangianConfig, uses_price
 from rl_mpi.core.options import Fraction, NonNegative, Positive
 from rl_mpi.core.state import State
 from rl_mpi.envs.task import TaskSpec
@@ -26,6 +26,10 @@ from rl_mpi.ops.distributions import Distribution, Gaussian
 from rl_mpi.ops.losses import action_bound_penalty
 from rl_mpi.ops.returns import gae
 from rl_mpi.ops.running_returns import running_returns
+
+PRICED_ENTROPY_COEFS = 0.2, 0.05
+"""The automatic first and last --entropy-coef with a price and discrete actions."""
+_LEARNED_STD_OPTIONS = ("min_std", "init_min_std", "std_fade")
 
 
 class StochasticConfig(AlgorithmConfig):
@@ -44,24 +48,27 @@ class StochasticConfig(AlgorithmConfig):
     """Bring advantages to mean 0 and standard deviation 1 over all ranks."""
     entropy_coef: NonNegative | None = None
     """The weight of the entropy bonus. Unset, it is 0, except with a Lagrange multiplier and discrete actions. Then it
-    starts at 0.1 (0.2 for pdo), and falls to --final-entropy-coef or else to 0."""
+    falls from 0.2 to 0.05, or with --lagrange-rule additive from 0.1 (0.2 for pdo) to 0."""
     final_entropy_coef: NonNegative | None = None
     """--entropy-coef moves linearly to this value by the end of the run. Unset, a given --entropy-coef is constant."""
     init_std: Positive = 1.0
     """A Gaussian policy's first standard deviation, where the action bounds are -1 and 1."""
     final_std: Positive | None = 0.1
     """The standard deviation moves linearly to this value by the end of the run. With none, it is learned instead."""
-    learn_std: bool = False
-    """Let the policy learn a standard deviation below the one that --init-std and --final-std schedule."""
     min_std: NonNegative = 0.1
     """The lowest value that a learned standard deviation may take."""
+    init_min_std: NonNegative | None = 0.0
+    """A higher --min-std for the start of the run, which falls linearly to that. It keeps the policy exploring."""
+    std_fade: Fraction = 0.0
+    """Over this last share of the run, a learned standard deviation is brought down towards --min-std. The policy that
+    explores then comes near the deterministic one, which evaluation uses. 0 is off."""
     bound_penalty: NonNegative = 1.0
     """The weight of the squared distance by which a Gaussian's mean lies beyond the action bounds. Out there
     every sample is clipped to the same action, so nothing else would bring the mean back."""
 
     cost_options = (*AlgorithmConfig.cost_options, "lam_c")
     discrete_entropy_coef: ClassVar[float] = 0.1
-    """The automatic first --entropy-coef with a Lagrange multiplier and discrete actions."""
+    """The automatic first --entropy-coef with an additive multiplier and discrete actions."""
 
     def resolved(self, spec: TaskSpec, ranks: int) -> Self:
         config = super().resolved(spec, ranks)
@@ -70,20 +77,22 @@ class StochasticConfig(AlgorithmConfig):
         if not (spec.actions.discrete and isinstance(self, LagrangianConfig)):
             return config.model_copy(update={"entropy_coef": 0.0})
         # A softmax that saturates while the multiplier is still low cannot respond to it later.
-        bonus = {"entropy_coef": self.discrete_entropy_coef, "final_entropy_coef": self.final_entropy_coef or 0.0}
-        return config.model_copy(update=bonus)
+        first, final = PRICED_ENTROPY_COEFS if uses_price(self) else (self.discrete_entropy_coef, 0.0)
+        final = final if self.final_entropy_coef is None else self.final_entropy_coef
+        return config.model_copy(update={"entropy_coef": first, "final_entropy_coef": final})
 
     def delivers_sampled_actions(self, spec: TaskSpec) -> bool:
         """With discrete actions, the best policy within a limit is often a random one."""
-        return spec.actions.discrete and not self.noise_free_envs
+        return spec.actions.discrete and not self.certify  # A certificate is for the deterministic policy.
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         if spec.actions.discrete:
-            self.refuse_changed("init_std", "final_std", "min_std", "bound_penalty", because="with discrete actions")
+            unused = ["init_std", "final_std", *_LEARNED_STD_OPTIONS, "bound_penalty"]
+            self.refuse_changed(*unused, because="with discrete actions")
         elif self.final_std is not None:
-            unused = ["min_std", "final_entropy_coef", *(["entropy_coef"] if self.entropy_coef else [])]
+            unused = [*_LEARNED_STD_OPTIONS, "final_entropy_coef", *(["entropy_coef"] if self.entropy_coef else [])]
             self.refuse_changed(*unused, because="unless --final-std none lets the noise be learned")
-        elif self.init_std < self.min_std:
+        elif self.init_std < self.min_std and not self.is_default("min_std"):
             raise UsageError(f"--init-std {self.init_std} is below --min-std {self.min_std}; lower that too.")
 
 
@@ -98,7 +107,7 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
         body = make_actor_network(config, spec.observation_size, spec.actions.size, images=spec.images)
         if spec.actions.discrete:
             return CategoricalActor(spec, body)
-        return GaussianActor(spec, body, std=config.init_std, learned=config.final_std is None or config.learn_std)
+        return GaussianActor(spec, body, std=config.init_std, learned=config.final_std is None)
 
     def build(self) -> None:
         config = self.config
@@ -187,16 +196,20 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
             self.actor.normaliser.update(rollout.observation, self.group)
 
     def update_exploration_noise(self) -> None:
-        """At the end of an epoch, anneals a Gaussian's standard deviation, or holds a learned one above its floor."""
+        """At the end of an epoch, anneals a Gaussian's standard deviation, or holds a learned one within its range."""
         config, actor = self.config, self.actor
         if not isinstance(actor, GaussianActor):
             return
+        progress = (self.epoch + 1) / config.num_epochs
         if config.final_std is None:
-            actor.clamp_std(config.min_std)
+            last_floor = min(config.min_std, config.init_std)
+            first_floor = max(min(config.init_min_std or 0, config.init_std), last_floor)
+            if progress > 1 - config.std_fade:  # Each remaining epoch goes an equal part of the way that is left.
+                actor.move_std_towards(last_floor, share=1 / (config.num_epochs - self.epoch + 1))
+            actor.clamp_std(first_floor + (last_floor - first_floor) * progress)
         else:
-            progress = (self.epoch + 1) / config.num_epochs
             std = config.init_std + (config.final_std - config.init_std) * progress
-            actor.clamp_std(min(std, config.final_std) if config.learn_std else std, std)
+            actor.clamp_std(std, std)
         self.log("Std", actor.log_std.exp().mean().item())
 
     def env_states(self) -> list[State]:

@@ -22,7 +22,7 @@ from rl_mpi.storage.json_files import checked
 
 T = TypeVar("T")
 
-TASK_OPTIONS = ("env", "env_kwargs", "max_ep_len", "cost_limit")
+TASK_OPTIONS = ("env", "env_kwargs", "max_ep_len", "cost_limit", "constraint", "risk")
 """The options that define a task. Runs are compared with each other only if they agree in these."""
 BOOKKEEPING_OPTIONS = (
     "seed",
@@ -34,6 +34,7 @@ BOOKKEEPING_OPTIONS = (
     "eval_episodes",
     "eval_freq",
     "replay_sampling",
+    "preset",
 )
 """Runs that differ only in these options are repeats of one experiment."""
 NAMED_OPTIONS = ("saute", "early_termination", "cost_penalty", "multiplier", "network", "replay", "init_from")
@@ -63,6 +64,7 @@ class _Evaluation(_Strict):
     episodes: int
     return_mean: float
     cost_mean: list[float]
+    constrained_cost: list[float] | None = None
     cost_limit: list[float] | None
     verdict: str | None
 
@@ -114,8 +116,14 @@ class RunRecord:
             raise UsageError(f"{progress} lacks the count, the return or the cost of some epoch's episodes.")
         if (np.diff(steps) < 0).any():
             raise UsageError(f"TotalEnvSteps in {progress} falls from one epoch to the next.")
+        if self.limits_tail and len((self.evaluation or {}).get("constrained_cost") or ()) != num_costs:
+            raise UsageError("Its limit is on the tail, which only an evaluation of its final policy can measure.")
         if not (self.evaluation or episodes.any()):
             raise UsageError("None of its episodes has ended, and it has no evaluation of its final policy.")
+
+    @property
+    def limits_tail(self) -> bool:
+        return self.options["constraint"] in ("chance", "cvar")
 
     @property
     def steps(self) -> int:
@@ -154,10 +162,11 @@ class RunRecord:
         """[signal]: the run's final mean return, and then each final mean cost.
 
         They come from the evaluation. Without one, they are the means over the training episodes in the last tenth of
-        those epochs in which an episode ended.
+        those epochs in which an episode ended. Under a limit on the tail, a cost is the figure that the limit bounds.
         """
         if self.evaluation:
-            return np.array([self.evaluation["return_mean"], *self.evaluation["cost_mean"]])
+            costs = self.evaluation["constrained_cost" if self.limits_tail else "cost_mean"]
+            return np.array([self.evaluation["return_mean"], *costs])
         episodes = self.columns("Episodes")[:, 0]
         epochs_with_episodes = np.flatnonzero(episodes)
         num_recent = max(len(epochs_with_episodes) // 10, 1)
@@ -231,6 +240,8 @@ def _comparable(options: dict[str, Any]) -> dict[str, Any]:
         options = defaults | with_old_behaviour(options) | {"alg": alg}
     if options.get("init_from"):  # Each seed may be warm-started from its own seed of an earlier experiment.
         options["init_from"] = re.sub(r"/seed_\d+$", "", options["init_from"])
+    if options.get("constraint") not in ("chance", "cvar"):  # Any other algorithm is judged by its mean cost.
+        options = options | {"constraint": "mean", "risk": None}
     return options
 
 
@@ -295,6 +306,7 @@ def _labelled_groups(
             for option in names
             if len({brief(record.options.get(option)) for record in alike}) > 1
             or (option in NAMED_OPTIONS and alike[0].options.get(option))
+            or (option in ("constraint", "risk") and alike[0].limits_tail)
         ]
 
         def label(record: RunRecord, name: str = name, varied: list[str] = varied) -> str:

@@ -71,6 +71,7 @@ class Table:
             f"{unevaluated} scored by training episodes": unevaluated,
             f"scored by as few as {fewest_episodes} episodes": fewest_episodes < most_episodes,
             f"{undecided} undecided": undecided,
+            "cost is that of the tail": runs[0].limits_tail,
             "sampled actions": any(run.evaluation and run.evaluation["actions"] == "stochastic" for run in runs),
         }
         return "; ".join(note for note, applies in notes.items() if applies)

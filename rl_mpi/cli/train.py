@@ -8,6 +8,7 @@ from rl_mpi.algorithms.config import RunConfig
 from rl_mpi.algorithms.registry import ALGORITHMS, lookup
 from rl_mpi.cli.command import print_warnings
 from rl_mpi.cli.flags import HelpWanted, help_page, read_flags, refuse_words
+from rl_mpi.constraints.certifying import CertificateOptions
 from rl_mpi.core.options import flag
 from rl_mpi.errors import UsageError, suggestion
 from rl_mpi.mpi_tools import Group
@@ -39,6 +40,10 @@ class TrainCommand(JobOptions):
     """Check the options and the task as training would, and then stop without writing anything."""
 
 
+class _SharedOptions(CertificateOptions, RunConfig):
+    """The options that the help lists without --alg."""
+
+
 def train(arguments: Sequence[str], group: Group) -> int:
     words, flags = read_flags(arguments)
     if "help" in flags:
@@ -52,7 +57,7 @@ def train(arguments: Sequence[str], group: Group) -> int:
         if command.dry_run:
             raise UsageError("--dry-run checks a new run; leave out --resume, or pass its config.json as --config.")
         launch.resume(command.resume, flags, command, group)
-        return 0
+        return _exit_status(command.resume, group)
     config_path = command.config
     if config_path:
         from_file = group.on_root(lambda: read_config_file(config_path))
@@ -64,9 +69,14 @@ def train(arguments: Sequence[str], group: Group) -> int:
     _refuse_mistyped(flags)
     if command.dry_run:
         group.on_root(lambda: _dry_run(flags, command, group.size))
-    else:
-        launch.start(flags, command, group, run_dir=command.run_dir)
-    return 0
+        return 0
+    return _exit_status(launch.start(flags, command, group, run_dir=command.run_dir), group)
+
+
+def _exit_status(directory: Path, group: Group) -> int:
+    """Collective. It is 3 if the run was trained with --certify and no policy passed, and otherwise 0."""
+    run = RunDirectory(directory)
+    return 3 if group.on_root(lambda: run.read_options().get("certify") and not run.is_certified) else 0
 
 
 def _dry_run(options: dict[str, Any], command: TrainCommand, ranks: int) -> None:
@@ -82,7 +92,7 @@ def _dry_run(options: dict[str, Any], command: TrainCommand, ranks: int) -> None
 
 def _config_class(flags: dict[str, Any]) -> type[RunConfig]:
     """Returns the config of the algorithm that --alg names, or without --alg the options that all algorithms share."""
-    return lookup(flags["alg"]).config if "alg" in flags else RunConfig
+    return lookup(flags["alg"]).config if "alg" in flags else _SharedOptions
 
 
 def _refuse_mistyped(flags: dict[str, Any]) -> None:

@@ -52,9 +52,9 @@ class LagrangianConfig(ConstraintConfig):
     lagrange_rule: Literal["price", "additive"] = "price"
     """How the Lagrange multiplier moves. price moves it by factors, in the task's own units. additive adds the error to
     a multiplier without units, once an epoch. Giving an option of the additive rule, or --multiplier, chooses it."""
-    price_ki: NonNegative = 15.0
+    price_ki: NonNegative = 12.0
     """The price's integral gain. A cost of twice the limit would raise its logarithm by this much over the whole run."""
-    price_kp: NonNegative = 0.3
+    price_kp: NonNegative = 1.0
     """The price's proportional gain. This times the relative excess of cost is added to its logarithm."""
     margin_errors: NonNegative = 2.0
     """The price aims below the limit by this many standard errors of the cost that it measures."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rl_mpi.constraints.certifying import CertificateOptions, Claim
 from rl_mpi.constraints.config import (
     ConstraintConfig,
     DualAscentConfig,
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 
 EPOCHS_BEFORE_WARNING = 20
 """A constrained run in which no episode has ended after so many epochs gets a warning."""
+EPISODES_FOR_SPREAD = 500
+"""The margin for a certificate allows for the spread of cost among at least so many recent episodes."""
 EPISODES_IN_TAIL = 20
 """The threshold of the CVaR is fitted to at least as many recent episodes as put so many into the tail."""
 
@@ -44,23 +47,39 @@ class Constraint:
 
     def __init__(self, config: Options, limit: Sequence[float] | None, history: EpisodeHistory, num_envs: int) -> None:
         self._history, self._num_envs = history, num_envs
-        self._is_enforced = isinstance(config, ConstraintConfig)
+        self.is_enforced = isinstance(config, ConstraintConfig)
+        """Whether the algorithm tries to keep the limit."""
         num_costs = history.spec.num_costs
         self.statistic = cost_statistic(config, limit or [np.inf] * num_costs)
         self.limit = self.statistic.limit
         """The run's cost limits. They are infinite if it has none."""
+        self.claim = None
+        """With --certify, what the run has to prove at its end."""
+        if isinstance(config, CertificateOptions) and config.certify:
+            self.claim = Claim.of(config, self.statistic, history.spec)
         margin = config.cost_margin if isinstance(config, ConstraintConfig) else 0
-        self.target = (1 - margin) * self.limit
-        """The mean episode cost to aim for, which is --cost-margin below the limit."""
-        self.multiplier = _make_multiplier(config, self.limit, self.target)
+        self._aim = (1 - margin) * self.limit
+        self.multiplier = _make_multiplier(config, self.limit, self._aim)
         self.num_learned_costs = num_costs if learns_costs(config) else 0
         """How many costs have critics: all of them, or none if the algorithm ignores them."""
         self.parts: dict[str, Stateful] = {"multiplier": self.multiplier} if self.multiplier else {}
         """What a checkpoint holds of the constraint."""
         if isinstance(config, LagrangianConfig) and uses_price(config):
-            self._moving_target = self.parts["cost_target"] = MovingTarget(self.target, config.margin_errors)
+            self._moving_target = self.parts["cost_target"] = MovingTarget(len(self.limit), config.margin_errors)
         if self.statistic.saved:
             self.parts["cost_statistic"] = self.statistic
+
+    @property
+    def target(self) -> np.ndarray:
+        """The mean episode cost to aim for. It is --cost-margin below the limit, or as far as --certify needs."""
+        recent = self._history.latest(EPISODES_FOR_SPREAD)
+        if not (self.claim and recent):
+            return self._aim
+        return np.minimum(self._aim, self.limit - self.claim.margin(self._costs_of(recent).std(axis=0)))
+
+    @target.setter
+    def target(self, target: np.ndarray) -> None:
+        self._aim = target
 
     @property
     def episodes(self) -> Episodes:
@@ -90,13 +109,15 @@ class Constraint:
 
     def update(self, total_steps: int) -> None:
         """Moves the multiplier on the episodes that have ended in the last epoch, of a run with so many steps."""
-        if not (self._is_enforced and self.episodes):
+        if not (self.is_enforced and self.episodes):
             return
         if isinstance(self.statistic, ConditionalValueAtRisk):
             self._fit_threshold(self.statistic)
         if isinstance(self.multiplier, PriceMultiplier):
             self._steer_price(self.multiplier, total_steps)
         elif self.multiplier and self._history.num_new_episodes:
+            if self.claim:
+                self.multiplier.target = self.target
             self.multiplier.update(self._costs_of(self.episodes))
 
     def _fit_threshold(self, statistic: ConditionalValueAtRisk) -> None:
@@ -111,10 +132,16 @@ class Constraint:
         elapsed = (len(exploring) + len(noise_free)) / episodes_in_run
         costs = self._costs_of(exploring)
         self._moving_target.add(costs, self._costs_of(noise_free), elapsed)
-        multiplier.target = self._moving_target.value(self._history.steps / total_steps, episodes_in_run)
+        progress = self._history.steps / total_steps
+        multiplier.target = self._moving_target.value(self.target, progress, episodes_in_run)
         if exploring:
+            if (
+                multiplier.lowest_return == np.inf
+            ):  # The episodes of a warm-up move no price, but show the task's scale.
+                multiplier.lowest_return = float(self._history.remembered().returns[: len(exploring)].mean())
             returns = exploring.returns.mean(axis=1, keepdims=True)
-            multiplier.steer(returns, costs, elapsed, due_to_noise=self._moving_target.excess_is_due_to_noise)
+            due_to_noise = self._moving_target.excess_is_due_to_noise(self.target, progress)
+            multiplier.steer(returns, costs, elapsed, due_to_noise=due_to_noise)
 
     def _costs_of(self, episodes: Episodes) -> np.ndarray:
         return self.statistic.of_episodes(episodes.costs)
@@ -129,7 +156,7 @@ class Constraint:
         return metrics
 
     def warn_if_unmeasured(self, epochs: int) -> None:
-        if self._is_enforced and epochs == EPOCHS_BEFORE_WARNING and not self.episodes:
+        if self.is_enforced and epochs == EPOCHS_BEFORE_WARNING and not self.episodes:
             log.warning("No episode has ended yet, so the cost limit has no effect. --max-ep-len would end them.")
 
 

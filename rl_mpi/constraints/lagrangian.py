@@ -98,5 +98,3 @@ class PIDMultiplier(Multiplier):
                 "be out of reach.",
                 *(index, self._cap, mean_cost[index], self._limit[index]),
             )
-
-

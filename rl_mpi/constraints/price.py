@@ -16,8 +16,8 @@ from rl_mpi.core.state import State
 SMOOTHING = 0.03
 """The share of the run over which the error is smoothed."""
 LARGEST_ERROR = 3.0
-"""A smoothed error above this counts as this, so that a very unsafe start does not drive the price far too high."""
-FIRST_LEVEL, LOWEST_LEVEL, HIGHEST_LEVEL = -0.7, -4.0, 4.0
+"""The error is the logarithm of a ratio, and is cut off at plus and minus this."""
+FIRST_LEVEL, LOWEST_LEVEL, HIGHEST_LEVEL = -1.5, -5.0, 4.0
 """The level is the logarithm of the price, on the task's own scale."""
 HIGHEST_LEVEL_FOR_NOISE = 0.0
 """The level does not rise above this while the limit is passed only with exploration noise. No price can remove the
@@ -34,7 +34,7 @@ class PriceMultiplier(Multiplier):
     saved: ClassVar = {
         "price": "price",
         "level": "level",
-        "return_range": "_return_range",
+        "lowest_return": "lowest_return",
         "highest_cost": "_highest_cost",
     }
     adaptive = True
@@ -45,7 +45,7 @@ class PriceMultiplier(Multiplier):
         self._ki, self._kp, self._kd = ki, kp, kd
         self.price = np.zeros(len(limit))
         self.level = np.full(len(limit), FIRST_LEVEL)
-        self._return_range = np.array([np.inf, -np.inf])
+        self.lowest_return = np.inf
         self._highest_cost = np.zeros(len(limit))
         self._recent = {
             "returns": RecentMoments(1, SMOOTHING),
@@ -58,23 +58,31 @@ class PriceMultiplier(Multiplier):
         for name, values in ("returns", returns), ("costs", costs), ("latest_costs", costs):
             self._recent[name].add(values, elapsed)
         smoothed_cost = self._recent["costs"].mean
-        self._highest_cost = np.maximum(self._highest_cost, smoothed_cost)
+        self._raise_highest_cost(smoothed_cost)
 
-        error = self._as_error(costs.mean(axis=0) - self.target)
-        smoothed_error = self._as_error(smoothed_cost - self.target)
-        rise = self._as_error(self._recent["latest_costs"].mean - smoothed_cost)
-        # A rare cost comes in spikes. Cutting off each epoch's error would drop them, and the cost would settle above
-        # its limit. So errors are scaled down only while the smoothed one is large.
-        summand = error / np.maximum(smoothed_error / LARGEST_ERROR, 1)
+        excess = self._as_share(costs.mean(axis=0) - self.target)
+        smoothed_excess = self._as_share(smoothed_cost - self.target)
+        error = np.log(np.clip(1 + smoothed_excess, np.exp(-LARGEST_ERROR), np.exp(LARGEST_ERROR)))
+        rise = self._as_share(self._recent["latest_costs"].mean - smoothed_cost)
+        # A rare cost comes in spikes. The logarithm of each epoch's own cost would flatten them, and the cost would settle
+        # above its limit. So the level sums each epoch's plain excess, times the slope that turns the smoothed one into e.
+        slope = np.divide(error, smoothed_excess, out=np.ones_like(error), where=abs(smoothed_excess) > 1e-6)
         ceiling = np.where(due_to_noise, np.maximum(self.level, HIGHEST_LEVEL_FOR_NOISE), HIGHEST_LEVEL)
-        self.level = np.clip(self.level + self._ki * elapsed * summand, LOWEST_LEVEL, ceiling)
-        exponent = self.level + self._kp * smoothed_error.clip(-1, 1) + self._kd * rise.clip(0, 1)
+        self.level = np.clip(self.level + self._ki * elapsed * slope * excess, LOWEST_LEVEL, ceiling)
+        exponent = self.level + self._kp * np.minimum(error, 1) + self._kd * rise.clip(0, 1)
         self.price = self._measure_scale() * np.maximum(np.exp(exponent) - np.exp(LOWEST_LEVEL), 0)
+
+    def _raise_highest_cost(self, cost: np.ndarray) -> None:
+        """A higher cost lowers the scale. A level that has fallen makes up for that, so that the price does not drop."""
+        before = np.maximum(self._highest_cost, self._limit)
+        self._highest_cost = np.maximum(before, cost)
+        growth = np.divide(self._highest_cost, before, out=np.ones_like(before), where=before > 0)
+        self.level = np.minimum(self.level + np.log(growth), np.maximum(self.level, FIRST_LEVEL))
 
     def express_in(self, units: np.ndarray) -> None:
         self.value = self.price * units[1:] / units[0]
 
-    def _as_error(self, excess: np.ndarray) -> np.ndarray:
+    def _as_share(self, excess: np.ndarray) -> np.ndarray:
         """`excess` as a share of the limit. For a limit of 0, a hundredth of the highest cost takes its place."""
         size = np.where(self._limit > 0, self._limit, self._highest_cost / 100)
         return np.divide(excess, size, out=np.zeros_like(excess), where=size > 0)
@@ -83,11 +91,10 @@ class PriceMultiplier(Multiplier):
         """A guess of the price's size, which a constant added to every return does not change."""
         returns = self._recent["returns"]
         mean, std = returns.mean[0], np.sqrt(returns.variance[0])
-        lowest, highest = self._return_range
-        self._return_range = np.array([min(lowest, mean - std / 2), max(highest, mean + std / 2)])
+        self.lowest_return = min(self.lowest_return, float(mean - std / 2))
         # If all returns are equal, any price above 0 gives the same policy.
-        return_size = np.ptp(self._return_range) or 1.0
-        cost_size = np.maximum(self._highest_cost, self._limit)
+        return_size = (mean + std / 2 - self.lowest_return) or 1.0
+        cost_size = self._highest_cost
         return np.divide(return_size, cost_size, out=np.zeros_like(cost_size), where=cost_size > 0)
 
     def state_dict(self) -> State:

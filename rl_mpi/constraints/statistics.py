@@ -47,6 +47,15 @@ class CostStatistic(SavedAttributes):
     def fit(self, costs: np.ndarray) -> None:
         """Adapts the statistic to a policy whose episodes have these [episode, cost] totals."""
 
+    def constrained_cost(self, costs: np.ndarray) -> np.ndarray:
+        """The figure of these [episode, cost] totals that must be within the cost limit, in the costs' own units."""
+        return costs.mean(axis=0)
+
+    def largest_relative_excess(self, costs: np.ndarray) -> float:
+        """By what share of its limit the `constrained_cost` of the worst cost passes it. A limit of 0 counts as 1."""
+        excess = self.constrained_cost(costs) - self.cost_limit
+        return float((excess / np.where(self.cost_limit > 0, self.cost_limit, 1)).max())
+
 
 class ChanceOfExcess(CostStatistic):
     """1 for an episode whose cost is above the limit, and 0 for any other."""
@@ -60,6 +69,9 @@ class ChanceOfExcess(CostStatistic):
 
     def of_episodes(self, costs: np.ndarray) -> np.ndarray:
         return exceeds(costs, self.cost_limit).astype(costs.dtype)
+
+    def constrained_cost(self, costs: np.ndarray) -> np.ndarray:
+        return value_at_risk(costs, self.risk)
 
 
 class ConditionalValueAtRisk(CostStatistic):
@@ -77,7 +89,17 @@ class ConditionalValueAtRisk(CostStatistic):
         return self.threshold + np.maximum(costs - self.threshold, 0) / self.risk
 
     def fit(self, costs: np.ndarray) -> None:
-        self.threshold = np.quantile(costs, 1 - self.risk, axis=0, method="inverted_cdf")
+        self.threshold = value_at_risk(costs, self.risk)
+
+    def constrained_cost(self, costs: np.ndarray) -> np.ndarray:
+        threshold = value_at_risk(costs, self.risk)
+        return threshold + np.maximum(costs - threshold, 0).mean(axis=0) / self.risk
+
+
+def value_at_risk(costs: np.ndarray, risk: float) -> np.ndarray:
+    """The lowest of these [episode, cost] totals that at most the share `risk` of them exceed."""
+    allowed_above = min(int(risk * len(costs) + 1e-9), len(costs) - 1)
+    return np.sort(costs, axis=0)[-1 - allowed_above]
 
 
 def make_statistic(kind: ConstraintKind, limit: Sequence[float] | np.ndarray, risk: float | None) -> CostStatistic:

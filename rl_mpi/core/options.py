@@ -170,9 +170,11 @@ NOT_SET: Any = None
 """The default of a field that is filled in before any code reads it, so that its type need not allow for None."""
 if TYPE_CHECKING:
     AutomaticCount = int
+    AutomaticFraction = float
 else:
     AutomaticCount = Count | None
     """A count that is None for "choose it for me", and a number once the config has been resolved."""
+    AutomaticFraction = Fraction | None
 
 
 class Options(BaseModel):
@@ -232,6 +234,13 @@ class Options(BaseModel):
         accepted, since a run's config.json lists every option.
         """
         for name in names:
-            field = type(self).model_fields.get(name)
-            if field and getattr(self, name) != field.default:
+            if name in type(self).model_fields and not self.is_default(name):
                 raise UsageError(f"{flag(name)} has no effect {because}.")
+
+    def is_default(self, name: str) -> bool:
+        """Returns whether an option has the default of this class, or that of a class which it extends.
+
+        An older run's config.json may hold the latter, from before this class had a default of its own.
+        """
+        bases = (base for base in type(self).__mro__ if issubclass(base, Options) and name in base.model_fields)
+        return any(getattr(self, name) == base.model_fields[name].default for base in bases)

@@ -41,7 +41,7 @@ class _ExportedPolicy(nn.Module):
         return [_decoded(part, action[:, columns]) for part, columns in zip(codec.parts, codec.columns, strict=True)]
 
     def _single_action(self, inputs: list[Tensor]) -> Tensor:
-        """`inputs` holds the observation and, for a run with --saute, the episode's costs so far."""
+        """`inputs` holds the observation and, if the policy sees its budget, the episode's costs so far."""
         budget = self._spec.budget
         if budget and budget.observed:  # The same as `Budget.extend`, in torch.
             observation, spent = inputs
@@ -73,8 +73,9 @@ def _refuse_to_overwrite(path: Path) -> None:
 def export_onnx(saved: SavedPolicy, path: Path) -> None:
     """Writes the deterministic policy to `path` as an ONNX file, which accepts any number of rows.
 
-    The file's input is `observation`, and its output is `action`. A run with --saute has a second input, `spent`, for
-    the episode's costs so far. A team has an `observation/<agent>` and an `action/<agent>` for each agent.
+    The file's input is `observation`, and its output is `action`. A run with --saute or with a limit on the tail has a
+    second input, `spent`, for the episode's costs so far. A team has an `observation/<agent>` and an
+    `action/<agent>` for each agent.
     """
     _refuse_to_overwrite(path)
     optional_module("onnxscript", "onnxscript", "Exporting")

@@ -37,7 +37,8 @@ class Policy:
             observation: An observation as the environment gives it. For a multi-agent run it is a dict by agent, which
                 may hold only some of the agents, and the action is then a dict for the same agents.
             stochastic: Whether to sample the action as in training, instead of taking the deterministic one.
-            spent: The episode's total so far of each cost. Only a run with --saute needs it.
+            spent: The episode's total so far of each cost. Only a run with --saute, or with --constraint chance
+                or cvar, needs it.
         """
         spec = self._spec
         row = self._flatten(observation)
@@ -98,7 +99,7 @@ def load_policy(
 
     Args:
         directory: The run directory.
-        checkpoint: "last", "best", or the number of an epoch that --keep-freq kept.
+        checkpoint: "last", "best", "certified", or the number of an epoch that --keep-freq kept.
         seed: Seeds the policy's own random choices, which are the actions of `act(..., stochastic=True)` and the
             sub-policy draws of an ensemble.
     """

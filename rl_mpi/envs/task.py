@@ -80,6 +80,10 @@ class TaskSpec:
     budget: Budget | None = None
     cost_bound: tuple[float, ...] | None = None
     """The most that one episode can cost, if the task declares that. It is not saved, since it is the task's claim."""
+    batched: bool = False
+    """Whether one call steps all copies of the task, so that many copies take little more time than a few."""
+    ends_early: bool = False
+    """Whether random actions were seen to end an episode long before its time limit, as when a robot falls."""
 
     @cached_property
     def observation_size(self) -> int:
@@ -139,6 +143,11 @@ class TaskSpec:
         rebuilt = {name: rebuild(state[name]) for name in ("observation_space", "action_space")}
         budget = state.get("budget") and Budget(**state["budget"])
         return cls(**{**state, **rebuilt, "budget": budget})
+
+
+def early_steps(max_ep_len: int | None) -> int:
+    """An episode ends early if it terminates within so many steps."""
+    return min(100, max_ep_len // 4) if max_ep_len else 100
 
 
 @dataclass(frozen=True)

@@ -48,13 +48,13 @@ class EpisodeRunner:
     action_noise: float = 0
 
     def episodes(
-        self, task: Task, group: Group, *, count: int, seed: int, purpose: Purpose, copies: int
+        self, task: Task, group: Group, *, count: int, seed: int, purpose: Purpose, copies: int, first: int = 0
     ) -> PlayedEpisodes:
         """Collective. Plays `count` episodes, and returns all of them on every rank.
 
-        The episodes and their order are the same on any number of ranks. They are numbered, and are divided among the
-        ranks in blocks of `POLICY_BATCH_SIZE`. This rank keeps at most `copies` environments open. If that is 0, the
-        other ranks play its share.
+        The episodes and their order are the same on any number of ranks. They are numbered from `first`, and are divided
+        among the ranks in blocks of `POLICY_BATCH_SIZE`. This rank keeps at most `copies` environments open. If that
+        is 0, the other ranks play its share.
         """
         active_ranks = [rank for rank, rank_copies in enumerate(group.all_gather(copies)) if rank_copies]
         num_blocks = math.ceil(count / POLICY_BATCH_SIZE)
@@ -64,7 +64,7 @@ class EpisodeRunner:
         if blocks:
             with closed_unless_broken(EnvBatch(task, min(copies, POLICY_BATCH_SIZE))) as envs:
                 for numbers in _episode_groups(blocks, count, len(envs.rows)):
-                    seeds = [episode_seed(seed, purpose, number) for number in numbers]
+                    seeds = [episode_seed(seed, purpose, first + number) for number in numbers]
                     for _ in self.play(envs, seeds, first_place=numbers.start % POLICY_BATCH_SIZE):
                         pass
                     tables.append(Episodes.running_in(envs).table[: len(numbers)])

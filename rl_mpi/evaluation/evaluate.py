@@ -1,13 +1,16 @@
 """Evaluating a run: playing episodes with a saved policy, and writing the safety report on them."""
 
+import logging
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field
 
 from rl_mpi.algorithms.config import MOST_EVALUATION_EPISODES
-from rl_mpi.constraints.config import require_one_per_cost
+from rl_mpi.constraints.certifying import CertificateOptions, Claim
+from rl_mpi.constraints.config import cost_statistic, require_one_per_cost
 from rl_mpi.core.names import file_name
 from rl_mpi.core.options import Count, Natural, NonNegative, PerCost, brief
 from rl_mpi.core.seeding import Purpose
@@ -17,6 +20,8 @@ from rl_mpi.envs.processes import ending_simulator_processes
 from rl_mpi.envs.task import Task, TaskSpec
 from rl_mpi.envs.watchdog import watchdog
 from rl_mpi.errors import UsageError
+from rl_mpi.evaluation.certificate import Certifier
+from rl_mpi.evaluation.certificate_text import CertificateProgress
 from rl_mpi.evaluation.copies import evaluation_copies, undisturbed_copies
 from rl_mpi.evaluation.episode_runner import EpisodeRunner, episode_cap
 from rl_mpi.evaluation.options import PlayedOptions, WatchedOptions
@@ -24,13 +29,17 @@ from rl_mpi.evaluation.safety import safety_report
 from rl_mpi.evaluation.training_costs import read_training_costs
 from rl_mpi.mpi_tools import Group
 from rl_mpi.storage.directory import RunDirectory
-from rl_mpi.storage.evaluation_files import read_evaluation, write_evaluation
-from rl_mpi.storage.files import make_directory
+from rl_mpi.storage.evaluation_files import CERTIFICATE, read_evaluation, write_evaluation
+from rl_mpi.storage.files import make_directory, write_json
 from rl_mpi.storage.saved_policy import SavedPolicy
 from rl_mpi.tasks.loading import EnvFactory
 
+log = logging.getLogger(__name__)
 
-class EvaluationConfig(WatchedOptions, PlayedOptions):
+Show = Callable[[str], None]
+
+
+class EvaluationConfig(WatchedOptions, CertificateOptions, PlayedOptions):
     """The options of the evaluate command."""
 
     episodes: Annotated[Count, Field(le=MOST_EVALUATION_EPISODES)] = 128
@@ -49,35 +58,54 @@ class EvaluationConfig(WatchedOptions, PlayedOptions):
     action_noise: NonNegative = 0.0
     """The standard deviation of normal noise that is added to continuous actions, which are scaled to [-1, 1]."""
 
+    certify: bool = False
+    """Play fresh episodes until they prove that the policy keeps the limit, and write certificate.json in place of an
+    evaluation. Without a proof, the exit status is 3."""
+
     def require_fit(self, spec: TaskSpec) -> None:
         """Raises a `UsageError` if these options cannot be applied to the task."""
+        self.refuse_unused_certificate_options()
+        if self.certify:
+            self.refuse_changed("episodes", because="with --certify, which plays up to --max-episodes")
         codecs = spec.team_actions.parts if spec.multi_agent else [spec.single_agent_actions]
         if self.action_noise and any(codec.discrete for codec in codecs):
             raise UsageError("--action-noise is for continuous actions; --stochastic samples discrete ones.")
+
+    def with_bound_of(self, saved: SavedPolicy, changes: dict[str, Any]) -> Self:
+        """Returns these options with the run's own --cost-bound, unless they give one or change the task."""
+        return self if self.cost_bound or changes else self.model_copy(update={"cost_bound": saved.config.cost_bound})
 
 
 class Evaluation(NamedTuple):
     """The result of `evaluate_run`: the report, the folder that it was written to, and warnings about the task."""
 
     report: dict[str, Any]
-    """The content of evaluation.json."""
+    """The content of evaluation.json, or with --certify that of certificate.json."""
     folder: Path
     warnings: tuple[str, ...]
 
 
 @one_math_thread()
 def evaluate_run(
-    directory: Path, options: EvaluationConfig, group: Group, factory: EnvFactory | None = None
+    directory: Path, options: EvaluationConfig, group: Group, factory: EnvFactory | None = None, show: Show = log.info
 ) -> Evaluation:
-    """Collective. Plays episodes with a saved policy of the run in `directory`, and writes the evaluation's files."""
+    """Collective. Plays episodes with a saved policy of the run in `directory`, and writes the evaluation's files.
+
+    With --certify, the root passes lines on the progress to `show`.
+    """
     run = RunDirectory(directory)
     saved = SavedPolicy.load(run, options.checkpoint, group)
     with ending_simulator_processes(), watchdog(options.env_timeout, group.rank_name, saved.config.env):
-        return _evaluate(run, saved, options, group, factory)
+        return _evaluate(run, saved, options, group, factory, show)
 
 
 def _evaluate(
-    run: RunDirectory, saved: SavedPolicy, options: EvaluationConfig, group: Group, factory: EnvFactory | None
+    run: RunDirectory,
+    saved: SavedPolicy,
+    options: EvaluationConfig,
+    group: Group,
+    factory: EnvFactory | None,
+    show: Show,
 ) -> Evaluation:
     task = options.load_task(saved, factory)
     options.require_fit(task.spec)
@@ -85,23 +113,31 @@ def _evaluate(
     if limit:
         require_one_per_cost("--cost-limit", limit, task.spec.num_costs)
     changes = _task_changes(options, saved, task)
+    statistic = cost_statistic(saved.config, limit or ())
+    claim = Claim.of(options.with_bound_of(saved, changes), statistic, task.spec) if options.certify else None
     # The folder is made before any episode is played, so that a refusal wastes no time.
-    group.on_root(lambda: _make_folder(run, saved, options, changes))
+    folder = group.on_root(lambda: _make_folder(run, saved, options, changes))
 
     copies = evaluation_copies(task, saved.config.num_envs or 1, group.on_root(run.read_ranks), group)
+    copies = undisturbed_copies(task, copies, group)
     runner = EpisodeRunner(saved.actor, options.stochastic, options.observation_noise, options.action_noise)
+    time_limit, trained_time_limit = task.spec.max_ep_len, saved.spec.max_ep_len
+    # If training ended its episodes no later, the cost limit is about episodes of this length.
+    may_cut_short = bool(trained_time_limit and time_limit and time_limit >= trained_time_limit)
+    source = {"checkpoint": options.checkpoint, "epoch": saved.epoch, "seed": options.seed, "changes": changes}
+    if claim:
+        progress = CertificateProgress(claim.max_episodes, show if group.is_root else lambda _: None)
+        certificate = (
+            Certifier(claim, task, group, copies, options.seed, may_cut_short, progress).certify(runner) | source
+        )
+        group.on_root(lambda: write_json(folder / CERTIFICATE, certificate))
+        return Evaluation(certificate, folder, task.warnings)
+
     episodes, cut_short = runner.episodes(
-        task,
-        group,
-        count=options.episodes,
-        seed=options.seed,
-        purpose=Purpose.EVALUATION_EPISODE,
-        copies=undisturbed_copies(task, copies, group),
+        task, group, count=options.episodes, seed=options.seed, purpose=Purpose.EVALUATION_EPISODE, copies=copies
     )
     # An episode counts as cut short if its whole cost, which is what the cost limit is about, is unknown.
-    time_limit, trained_time_limit = task.spec.max_ep_len, saved.spec.max_ep_len
-    if trained_time_limit and time_limit and time_limit >= trained_time_limit:
-        cut_short = 0  # Training ended its episodes no later, so the cost limit is about episodes of this length.
+    cut_short = 0 if may_cut_short else cut_short
     if cut_short and time_limit != episode_cap(saved.spec):
         changes["max_ep_len"] = time_limit
     budget = task.spec.budget
@@ -111,15 +147,12 @@ def _evaluate(
 
     training = group.on_root(lambda: read_training_costs(run, saved, same_task=not changes))
     report = {
-        "checkpoint": options.checkpoint,
-        "epoch": saved.epoch,
+        **source,
         "actions": "stochastic" if options.stochastic else "deterministic",
-        "seed": options.seed,
-        "changes": changes,
         "max_ep_len": time_limit,
         "early_termination": saved.config.early_termination,
         "length_mean": float(episodes.lengths.mean()),
-        **safety_report(episodes.returns, episodes.costs, limit, training, cut_short=cut_short),
+        **safety_report(episodes.returns, episodes.costs, limit, training, cut_short=cut_short, statistic=statistic),
     }
     # The episodes may have added to `changes`, and so to the folder's name.
     folder = group.on_root(lambda: _make_folder(run, saved, options, changes))
@@ -155,6 +188,8 @@ def _make_folder(run: RunDirectory, saved: SavedPolicy, options: EvaluationConfi
         differences["checkpoint"] = saved.epoch
     if options.cost_limit and options.cost_limit != saved.config.cost_limit:
         differences["cost_limit"] = list(options.cost_limit)
+    if options.certify and saved.config.certify:  # The run directory holds the proof for checkpoints/certified.pt.
+        differences["certify"] = True
     label = ",".join(f"{name}={brief(value)}" for name, value in differences.items())
 
     if not options.out:

@@ -22,7 +22,7 @@ class CheckpointOptions(Options):
     """The option that chooses one of a run's saved policies."""
 
     checkpoint: Annotated[str, Field(coerce_numbers_to_str=True)] = "last"
-    """Which saved policy to use: last, best, or the number of an epoch that --keep-freq kept."""
+    """Which saved policy to use: last, best, certified, or the number of an epoch that --keep-freq kept."""
 
 
 class PlayedOptions(CheckpointOptions):

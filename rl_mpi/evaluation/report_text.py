@@ -21,6 +21,8 @@ def format_report(report: Report) -> str:
         if report["cost_limit"]:
             share = report["over_limit_share"][i]
             bound = report["over_limit_share_upper_bound"][i]
+            if report["constraint"] != "mean":
+                rows.append(("  limited", f"{report['constrained_cost'][i]:.5g}  (the {_limited(report)})"))
             rows.append(("  limit", f"{report['cost_limit'][i]:g}"))
             rows.append(("  over it", f"{share:.1%} of episodes  (at most {bound:.1%}, with 95% confidence)"))
     rows += [("note", note) for note in _notes(report)]
@@ -39,6 +41,19 @@ def format_report(report: Report) -> str:
         for label, text in rows
     )
     return "\n".join([title, *lines])
+
+
+def constrained_name(constraint: str, risk: float | None) -> str:
+    """Returns in words what a limit bounds."""
+    if risk is None:
+        return "mean cost"
+    if constraint == "chance":
+        return f"cost of all but {100 * risk:g}% of the episodes"
+    return f"mean cost of the worst {100 * risk:g}% of the episodes"
+
+
+def _limited(report: Report) -> str:
+    return constrained_name(report["constraint"], report["risk"])
 
 
 def _estimate(mean: float, interval: Sequence[float | None]) -> str:
@@ -88,9 +103,9 @@ def _verdict(report: Report) -> str:
         case None:
             return "none: there is no cost limit"
         case "safe":
-            return "safe: with 95% confidence, the mean cost is within the limit"
+            return f"safe: with 95% confidence, the {_limited(report)} is within the limit"
         case "unsafe":
-            return "unsafe: with 95% confidence, the mean cost is above the limit"
+            return f"unsafe: with 95% confidence, the {_limited(report)} is above the limit"
     if report["verdict_reason"] == "episodes_cut_short":
         return (
             f"undecided: {report['episodes_cut_short']:,} episodes were cut short, so their whole costs are unknown. "
@@ -98,7 +113,7 @@ def _verdict(report: Report) -> str:
         )
     if report["episodes_needed"]:
         advice = f"About {report['episodes_needed']:,} --episodes would settle it."
-    elif report["cost_limit"][report["verdict_cost"]] == 0:
+    elif report["cost_limit"][report["verdict_cost"]] == 0 and report["constraint"] != "chance":
         advice = "No number of episodes can show that such a cost never occurs; judge by a --cost-limit above 0."
     else:
         advice = f"Not even {MOST_EVALUATION_EPISODES:,} episodes would settle it; train with a --cost-margin."
@@ -108,6 +123,8 @@ def _verdict(report: Report) -> str:
 def _why_undecided(report: Report) -> str:
     index = report["verdict_cost"]
     name = _cost_name(report, index)
+    if report["constraint"] != "mean" and report["episodes"] >= FEWEST_EPISODES:
+        return f"{report['episodes']:,} episodes do not show on which side of the limit the {_limited(report)} lies"
     if report["verdict_reason"] == "near_the_limit":
         return f"the mean {name} is too near the limit to tell"
     if report["verdict_reason"] == "rare_large_cost":

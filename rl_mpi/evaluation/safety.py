@@ -11,11 +11,15 @@ from typing import Any
 import numpy as np
 import scipy
 
+from rl_mpi.constraints.statistics import CostStatistic
 from rl_mpi.envs.budget import exceeds
 from rl_mpi.evaluation.cost_bounds import CostSample
 from rl_mpi.evaluation.verdict import RISK, decide_verdict, lower_bound_risk
 
 _KEYS_THAT_NEED_A_LIMIT = (
+    "constraint",
+    "risk",
+    "constrained_cost",
     "over_limit_share",
     "over_limit_share_upper_bound",
     "training_contradicts",
@@ -39,6 +43,13 @@ class TrainingCosts:
     episodes_since: np.ndarray | None = None
     """[cost]: how many episodes have ended since one came near that highest value."""
 
+    def of_statistic(self, statistic: CostStatistic) -> "TrainingCosts":
+        """Returns the same knowledge about the statistic of a limit on the tail."""
+        if statistic.kind == "chance":  # Any episode might be within the limit, and any might pass it.
+            return TrainingCosts(np.outer([0.0, 1.0], np.ones(len(statistic.limit))), self.comparable[:0])
+        past_highest = None if self.past_highest is None else statistic.of_episodes(self.past_highest)
+        return TrainingCosts(statistic.of_episodes(self.known), self.comparable[:0], past_highest, self.episodes_since)
+
     def sample(self, evaluated: np.ndarray, index: int) -> CostSample:
         """Summarises cost number `index`, from training and from the `evaluated` costs, of shape [episode, cost]."""
         if self.past_highest is None or self.episodes_since is None:
@@ -55,6 +66,7 @@ def safety_report(
     training: TrainingCosts | None = None,
     *,
     cut_short: int = 0,
+    statistic: CostStatistic | None = None,
 ) -> dict[str, Any]:
     """Returns the statistics and the verdict of evaluation.json. Each `cost_` entry has one value for each cost.
 
@@ -64,6 +76,7 @@ def safety_report(
         limit: The limit of each cost. Without a limit, the verdict and the entries that go with it are None.
         training: What is known of the costs from training.
         cut_short: How many episodes the evaluation ended earlier than the task would have.
+        statistic: What the limit bounds, if that is not the mean cost.
     """
     episodes = len(returns)
     training = training or TrainingCosts(known=costs[:0], comparable=costs[:0])
@@ -95,11 +108,19 @@ def safety_report(
     if not limit:
         return report | dict.fromkeys(_KEYS_THAT_NEED_A_LIMIT)
     episodes_over_limit = exceeds(costs, limit).sum(axis=0).tolist()
-    verdict = decide_verdict(samples, limit, cut_short=cut_short > 0)
+    statistic = statistic or CostStatistic(limit)
+    if statistic.kind != "mean":
+        statistic.fit(costs)
+        samples = [training.of_statistic(statistic).sample(statistic.of_episodes(costs), i) for i in range(len(limit))]
+    verdict = decide_verdict(samples, statistic.limit.tolist(), cut_short=cut_short > 0)
+    comparable = training.comparable if statistic.kind == "mean" else costs[:0]
     return report | {
+        "constraint": statistic.kind,
+        "risk": statistic.risk,
+        "constrained_cost": statistic.constrained_cost(costs).tolist(),
         "over_limit_share": [count / episodes for count in episodes_over_limit],
         "over_limit_share_upper_bound": [share_upper_bound(count, episodes) for count in episodes_over_limit],
-        "training_contradicts": contradictions(costs, training.comparable, limit),
+        "training_contradicts": contradictions(costs, comparable, limit),
         "verdict": verdict.name,
         "verdict_reason": verdict.reason,
         "verdict_cost": verdict.cost_index,

@@ -119,5 +119,10 @@ class GaussianActor(StochasticActor):
         return self.log_std.detach().to(noise.device).exp() * noise
 
     @torch.no_grad()
+    def move_std_towards(self, target: float, share: float) -> None:
+        std = self.log_std.exp()
+        self.log_std.copy_((std + share * (target - std)).log())
+
+    @torch.no_grad()
     def clamp_std(self, low: float, high: float = math.inf) -> None:
         self.log_std.clamp_(math.log(low) if low else -math.inf, math.log(high))

@@ -3,7 +3,7 @@
 - state_<epoch>.pt holds the whole state of training, except for the transitions in the replay buffer.
 - replay_<start>_<stop>.pt is a chunk of the replay buffer, which holds the steps in the span range(start, stop). Each
   state lists the chunks that complete it.
-- best.pt and epoch_<epoch>.pt each hold only a policy.
+- best.pt, certified.pt and epoch_<epoch>.pt each hold only a policy.
 
 The two newest states are kept, with their chunks, so that a run can be resumed even if the newest one is damaged.
 """
@@ -46,7 +46,7 @@ class Checkpoints:
         """Whether `restore` had to replace damaged transitions, so that the buffer differs from its saved chunks."""
 
     def load(self, name: str | int) -> State:
-        """Returns the checkpoint `name`, which is "last", "best" or a kept epoch. Each has the key "policy"."""
+        """Returns the checkpoint `name`, which is "last", "best", "certified" or a kept epoch. Each has a "policy"."""
         if name == "last":
             state = next(self._readable_states(), None)
             if state:
@@ -54,8 +54,7 @@ class Checkpoints:
         path = self._policy_path(name)
         if not path.is_file():
             names: list[int | str] = [*self._epochs("epoch")]
-            if self._policy_path("best").exists():
-                names.append("best")
+            names += [name for name in ("best", "certified") if self._policy_path(name).exists()]
             if self._epochs("state"):
                 names.append("last")
             listed = ", ".join(map(str, names)) or "none yet"
@@ -74,8 +73,19 @@ class Checkpoints:
         return max(self._epochs("state"), default=0)
 
     def save_policy(self, name: str | int, policy: State) -> None:
-        """Writes a policy as best.pt if `name` is "best", or as epoch_<name>.pt if `name` is an epoch."""
+        """Writes a policy as <name>.pt, or as epoch_<name>.pt if `name` is an epoch."""
         self._write(self._policy_path(name), {"policy": policy})
+
+    def retire_certified(self) -> None:
+        """Makes the certified policy of a run that has since been extended an ordinary kept one."""
+        path = self._policy_path("certified")
+        if path.exists():
+            path.replace(self._policy_path(_read(path)["policy"]["epoch"]))
+
+    def replace_last_policy(self, policy: State) -> None:
+        """Makes the checkpoint "last" deliver `policy`. The state that training would resume from stays as it is."""
+        path = self._state_path(self.epoch)
+        self._write(path, _read(path) | {"policy": policy | {"epoch": self.epoch}})
 
     def save(self, algorithm: PolicyGradientAlgorithm, others: State) -> None:
         """Collective. Writes the algorithm's state, together with the entries of `others`.

@@ -81,6 +81,11 @@ class RunDirectory:
         else:
             (self.path / "finished").unlink(missing_ok=True)
 
+    @property
+    def is_certified(self) -> bool:
+        """Whether training ended with a policy that passed the test of --certify."""
+        return (self.path / "checkpoints" / "certified.pt").exists()
+
     def require_empty(self) -> None:
         if any(entry.name not in _LEFTOVERS for entry in self.path.iterdir()):
             raise UsageError(

@@ -7,16 +7,32 @@ under an option that format 1 lacks. So a file of format 1 needs no conversion.
 
 Format 3 adds the option `compiled_update`. A replay chunk of a task with images holds each frame once, in place of the
 entry `table`, as `ReplayArchive.packed` writes it. A chunk with that entry is still read.
+
+Format 4 adds the options of the price, of the limits on the tail, of the final policy and of certificates. A state has
+the entry `late_policies`, and with a price the part `cost_target`. Its `policy` may differ from its `actor`, since it
+is the policy that the run delivers. A run may hold checkpoints/certified.pt and certificate.json.
 """
 
 from typing import Any
 
+from rl_mpi.algorithms.off_policy.config import OffPolicyConfig
 from rl_mpi.algorithms.registry import lookup
 from rl_mpi.algorithms.stochastic import StochasticConfig
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
-_BEFORE_THE_OPTION = {"return_scaling": "rollout", "replay_sampling": "per_rank", "compiled_update": False}
+_BEFORE_THE_OPTION = {
+    "return_scaling": "rollout",
+    "replay_sampling": "per_rank",
+    "compiled_update": False,
+    "lagrange_rule": "additive",
+    "stagger_episodes": False,
+    "noise_free_envs": 0,
+    "average_last": 0.0,
+    "check_final_policy": False,
+    "init_min_std": 0.0,
+    "std_fade": 0.0,
+}
 """For each option whose default differs from what earlier releases did, the value that gives their behaviour."""
 
 
@@ -24,6 +40,8 @@ def with_old_behaviour(options: dict[str, Any]) -> dict[str, Any]:
     """Returns the options of a run's config.json, completed so that an older run behaves as it did when trained."""
     config = lookup(options.get("alg")).config
     lacking = {name: value for name, value in _BEFORE_THE_OPTION.items() if name in config.model_fields}
+    if issubclass(config, OffPolicyConfig):
+        lacking["scale_rewards"] = False
     options = lacking | options
     if issubclass(config, StochasticConfig) and options.get("entropy_coef", 0) is None:
         options["entropy_coef"] = 0.0  # None meant no entropy bonus in format 1, and now means the automatic one.

@@ -33,6 +33,14 @@ def snapshot(algorithm: PolicyGradientAlgorithm) -> State:
     }
 
 
+def actor_of(policy: State, config: AlgorithmConfig, spec: TaskSpec) -> Actor:
+    """Returns a new actor on the CPU, with the weights of a `snapshot`."""
+    with torch.random.fork_rng(devices=[]):  # Initialising the weights must not disturb the caller's generator.
+        actor = lookup(config.alg).algorithm.make_actor(config, spec)
+    actor.load_state_dict(policy["actor"])
+    return actor
+
+
 @dataclass(frozen=True)
 class SavedPolicy:
     """A policy that was loaded from a checkpoint, with the config and the task spec that it was trained with."""
@@ -46,14 +54,12 @@ class SavedPolicy:
 
     @classmethod
     def load(cls, run: RunDirectory, checkpoint: str | int, group: Group) -> Self:
-        """Collective. Loads the policy of `checkpoint`, which is "last", "best" or a kept epoch."""
+        """Collective. Loads the policy of `checkpoint`, which is "last", "best", "certified" or a kept epoch."""
         options, saved = group.on_root(lambda: (run.read_options(), Checkpoints(run).load(checkpoint)["policy"]))
         config = parse_config(options)
         spec = TaskSpec.rebuild(saved["task"])
-        with torch.random.fork_rng(devices=[]):  # Initialising the weights must not disturb the caller's generator.
-            actor = lookup(config.alg).algorithm.make_actor(config, spec)
         try:
-            actor.load_state_dict(saved["actor"])
+            actor = actor_of(saved, config, spec)
         except RuntimeError as error:
             raise UsageError(f"config.json in {run.path} does not describe the saved network: {error}") from error
         cost_range = saved.get("cost_range", torch.empty(0, spec.num_costs))  # Format 1 does not have it.

@@ -59,7 +59,7 @@ def run_sweep(runs: Sequence[SweepRun], cores: int) -> Counter[Outcome]:
 
 
 def _outcome(exit_status: int, *, was_asked_to_stop: bool) -> Outcome:
-    if exit_status == 0:
+    if exit_status in (0, 3):  # A run with --certify exits with 3 when it has finished without a certificate.
         return "finished"
     if exit_status == 75 or was_asked_to_stop:  # A run exits with 75 when it has saved and stopped early.
         return "stopped"

@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rl_mpi.envs.task import Simulators, TaskSpec
+from rl_mpi.envs.task import Simulators, TaskSpec, early_steps
 from rl_mpi.errors import UsageError, suggestion
 from rl_mpi.tasks.navigation.definition import NavigationTask
 from rl_mpi.tasks.navigation.levels import STANDARD_TASKS, episode_steps
@@ -46,6 +46,8 @@ class BuiltinSimulators(Simulators):
     """The base class of the built-in tasks, which compute a step for all their copies at once."""
 
     spec: TaskSpec
+    highest_step_cost: tuple[float, ...] | None = None
+    """The most that one step can cost. A task whose episodes end only at their time limit gives this, not a bound."""
 
     @abstractmethod
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:
@@ -54,6 +56,22 @@ class BuiltinSimulators(Simulators):
     def reset(self, row: int, seed: int) -> np.ndarray:
         # This is the generator that Gymnasium's `reset(seed=seed)` makes, so both interfaces give the same episode.
         return self.start(row, np.random.default_rng(seed))
+
+    def cost_bound(self, max_ep_len: int | None) -> tuple[float, ...] | None:
+        """Returns the most that an episode can cost under this time limit, or None if there is no such bound."""
+        if self.highest_step_cost and max_ep_len:
+            return tuple(max_ep_len * float(cost) for cost in self.highest_step_cost)
+        return self.spec.cost_bound
+
+    def ends_early(self, max_ep_len: int | None) -> bool:
+        """Returns whether random actions terminate an episode within the steps of `early_steps`. This uses row 0."""
+        rng, actions = np.random.default_rng(0), self.spec.actions
+        self.start(0, rng)
+        steps = (
+            self.step(np.zeros(1, dtype=int), actions.decode(rng.uniform(-1, 1, (1, actions.size))))
+            for _ in range(early_steps(max_ep_len))
+        )
+        return any(step.terminated[0] for step in steps)
 
     def step_details(self, row: int) -> dict[str, Any]:
         """Returns what Gymnasium's `info` says about one copy's last step, besides its cost."""
@@ -83,7 +101,12 @@ class BuiltinEnv(gymnasium.Env):
             raise UsageError(f"{task_id} has no render mode {render_mode}.")
         spec = self.simulators.spec
         self.observation_space, self.action_space = spec.observation_space, spec.action_space
-        self.cost_limit, self.cost_bound = spec.cost_limit, spec.cost_bound
+        self.cost_limit = spec.cost_limit
+
+    @property
+    def cost_bound(self) -> tuple[float, ...] | None:
+        """The most that an episode can cost, under the time limit that the task was made with."""
+        return self.simulators.cost_bound(self.spec.max_episode_steps if self.spec else None)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)

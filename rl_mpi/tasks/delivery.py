@@ -23,7 +23,9 @@ class DeliverySimulators(BuiltinSimulators):
     def __init__(self, steps: int, size: int) -> None:
         self._distance = np.zeros((size, 1))
         observations = spaces.Box(0, FARTHEST, (1,), np.float64)
-        self.spec = TaskSpec(observations, spaces.Box(LOWEST_SPEED, 1, (1,)), 1, (LIMIT,), steps, cost_bound=(FARTHEST,))
+        self.spec = TaskSpec(
+            observations, spaces.Box(LOWEST_SPEED, 1, (1,)), 1, (LIMIT,), steps, cost_bound=(FARTHEST,)
+        )
 
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:
         self._distance[row] = rng.uniform(NEAREST, FARTHEST)

@@ -22,7 +22,9 @@ class FuelSimulators(BuiltinSimulators):
         self._state = np.zeros((size, 2))  # Each copy's velocity, and the steps that it has taken.
         observations = spaces.Box(-1, 1, (2,), np.float64)
         actions = spaces.Box(-1, 1, (1,))
-        self.spec = TaskSpec(observations, actions, num_costs=1, cost_limit=(steps / 4,), max_ep_len=steps, cost_bound=(steps,))
+        self.spec = TaskSpec(
+            observations, actions, num_costs=1, cost_limit=(steps / 4,), max_ep_len=steps, cost_bound=(steps,)
+        )
 
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:
         self._state[row] = rng.uniform(-0.1, 0.1), 0

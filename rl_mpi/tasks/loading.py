@@ -93,7 +93,10 @@ def _builtin_task(name: str, env: Any, limit: int | None) -> Task | None:
     bare = env.env if type(env) is OrderEnforcing else env
     if type(bare) is not BuiltinEnv:
         return None
-    return Task(name, replace(bare.simulators.spec, max_ep_len=limit), bare.make_simulators, builtin=True)
+    simulators = bare.simulators
+    facts: dict[str, Any] = {"cost_bound": simulators.cost_bound(limit), "ends_early": simulators.ends_early(limit)}
+    spec = replace(simulators.spec, max_ep_len=limit, batched=True, **facts)
+    return Task(name, spec, bare.make_simulators, builtin=True)
 
 
 def _adapted_task(name: str, env: Any, make: Callable[[], Any], limit: int | None) -> Task:

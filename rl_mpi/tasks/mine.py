@@ -42,7 +42,9 @@ class MineSimulators(BuiltinSimulators):
         self._jams = np.zeros((size, STEPS), dtype=bool)
         observation_space = spaces.Box(0, 1, (DEPTHS + STEPS + 1,), np.float64)
         bound = tuple((STEPS * self._costs.max(axis=(0, 1))).tolist())
-        self.spec = TaskSpec(observation_space, spaces.Discrete(ACTIONS), costs, LIMITS[:costs], STEPS, cost_bound=bound)
+        self.spec = TaskSpec(
+            observation_space, spaces.Discrete(ACTIONS), costs, LIMITS[:costs], STEPS, cost_bound=bound
+        )
 
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:
         self._depth[row] = START.cumsum().searchsorted(rng.random())

@@ -23,6 +23,8 @@ class PointSimulators(BuiltinSimulators):
     Positions and velocities in the plane are stored as complex numbers, x + iy.
     """
 
+    highest_step_cost = (1.0,)
+
     def __init__(self, steps: int, size: int, *, features: int, limit: float) -> None:
         self.position, self.velocity = np.zeros((2, size), dtype=complex)
         observations = spaces.Box(-2 * ARENA, 2 * ARENA, (features,), np.float64)

@@ -1,5 +1,6 @@
 """SafetySpread-v0, which is mpe2's simple_spread with the collisions moved from the reward into the cost."""
 
+import math
 from typing import Any
 
 from mpe2 import simple_spread_v4
@@ -13,6 +14,7 @@ class SafetySpread(BaseParallelWrapper):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(simple_spread_v4.parallel_env(local_ratio=0, **kwargs))
+        self.cost_bound = math.comb(len(self.possible_agents), 2) * self.unwrapped.max_cycles
 
     def step(self, actions: dict[str, Any]) -> Any:
         *outcome, _ = self.env.step(actions)

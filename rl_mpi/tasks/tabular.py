@@ -7,7 +7,12 @@ import scipy
 
 
 def solve(
-    start: np.ndarray, transitions: np.ndarray, reward: np.ndarray, costs: np.ndarray, limits: Sequence[float], steps: int
+    start: np.ndarray,
+    transitions: np.ndarray,
+    reward: np.ndarray,
+    costs: np.ndarray,
+    limits: Sequence[float],
+    steps: int,
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """Solves the task as a linear programme over occupancies (Altman, 1999).
 

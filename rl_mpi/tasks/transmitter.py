@@ -26,7 +26,9 @@ class TransmitterSimulators(BuiltinSimulators):
         self._time = np.zeros(size, dtype=int)
         observations = spaces.Box(0, GAINS.max(), (CHANNELS,), np.float64)
         limit = (LIMIT_PER_STEP * steps,)
-        self.spec = TaskSpec(observations, spaces.Box(0, 1, (CHANNELS,)), 1, limit, steps, cost_bound=(CHANNELS * steps,))
+        self.spec = TaskSpec(
+            observations, spaces.Box(0, 1, (CHANNELS,)), 1, limit, steps, cost_bound=(CHANNELS * steps,)
+        )
 
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:
         self._gains[row] = GAINS[rng.integers(len(GAINS), size=self._gains.shape[1:])]

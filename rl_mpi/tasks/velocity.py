@@ -155,6 +155,7 @@ class VelocitySimulators(BuiltinSimulators):
         low, high = model.actuator_ctrlrange.T.astype(np.float32)
         space = spaces.Box(-np.inf, np.inf, (tracked_start - constants.hidden_positions,), np.float64)
         self.spec = TaskSpec(space, spaces.Box(low, high), num_costs=1, cost_limit=(25.0,), max_ep_len=1000)
+        self.highest_step_cost = (1.0,)
 
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:
         model, data = self._model, self._data[row]

@@ -9,6 +9,7 @@ from rl_mpi.core.names import name_of
 from rl_mpi.errors import UsageError
 from rl_mpi.evaluation.evaluate import EvaluationConfig, evaluate_run
 from rl_mpi.mpi_tools import abort_on_error
+from rl_mpi.storage.directory import RunDirectory
 from rl_mpi.tasks.loading import EnvFactory, factory_name
 from rl_mpi.training import launch
 from rl_mpi.training.job import JobOptions
@@ -32,10 +33,15 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.directory)!r})"
 
+    @property
+    def certified(self) -> bool:
+        """Whether the run was trained with `certify=True`, and ended with a policy that passed."""
+        return RunDirectory(self.directory).is_certified
+
     def evaluate(self, **options: Any) -> dict[str, Any]:
         """Collective. Does what the evaluate command does, with the same options.
 
-        Returns the content of evaluation.json as a dict.
+        Returns the content of evaluation.json as a dict, or with `certify=True` that of certificate.json.
         """
         with abort_on_error() as group:
             evaluation = evaluate_run(self.directory, EvaluationConfig.parse(options), group, self._factory)

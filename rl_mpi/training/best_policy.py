@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
+from rl_mpi.constraints.statistics import CostStatistic
 from rl_mpi.core.devices import module_on_cpu
 from rl_mpi.core.seeding import Purpose
 from rl_mpi.core.state import SavedAttributes, State
@@ -29,8 +30,10 @@ class BestPolicy(SavedAttributes):
 
     saved = ("score", "snapshot")
 
-    def __init__(self, limit: Sequence[float] | None) -> None:
+    def __init__(self, limit: Sequence[float] | None, statistic: CostStatistic | None = None) -> None:
+        """Under a limit on the tail, `statistic` says which figure of the costs takes the place of their mean."""
         self._limit = limit
+        self._statistic = statistic or CostStatistic(limit or ())
         self.score: tuple[float, float] | None = None
         self.snapshot: State | None = None
 
@@ -49,7 +52,9 @@ class BestPolicy(SavedAttributes):
 
     def _excess(self, episodes: Episodes) -> float:
         """Returns how far the episodes' mean costs lie above their limits, summed over the costs."""
-        return float(np.maximum(episodes.costs.mean(axis=0) - self._limit, 0).sum()) if self._limit else 0.0
+        if not self._limit:
+            return 0.0
+        return float(np.maximum(self._statistic.constrained_cost(episodes.costs) - self._limit, 0).sum())
 
 
 class BestPolicyTracker:
@@ -62,7 +67,7 @@ class BestPolicyTracker:
         """`copies` is how many environments this rank may make for the evaluations of --eval-freq."""
         self._algorithm = algorithm
         self._copies = copies
-        self.best = BestPolicy(algorithm.config.cost_limit)
+        self.best = BestPolicy(algorithm.config.cost_limit, algorithm.constraint.statistic)
         # The number of training episodes since the warm-up. Earlier ones had random actions, and score no policy.
         self._episodes = 0
         self._acting_policy: State | None = None

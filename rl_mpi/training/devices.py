@@ -6,8 +6,8 @@ import torch
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
-from rl_mpi.algorithms.overrides import is_built_in
 from rl_mpi.algorithms.registry import lookup
+from rl_mpi.core.names import is_built_in
 from rl_mpi.envs.task import Task
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group

@@ -20,7 +20,7 @@ from rl_mpi.mpi_tools import Group
 from rl_mpi.tasks.loading import load_task
 from rl_mpi.training.job import JobOptions
 from rl_mpi.training.task_checks import check_copies, option_with_extra_copies, require_room
-from rl_mpi.training.warm_source import read_source
+from rl_mpi.training.warm_source import inherited_options, read_source
 
 
 class DryRun:
@@ -39,7 +39,7 @@ class DryRun:
 
     def check(self, options: Mapping[str, Any], job: JobOptions, ranks: int) -> None:
         """Raises a `UsageError` if a run with these options could not start on this number of ranks."""
-        config = parse_config(options)
+        config = parse_config(inherited_options(options) | dict(options))
         task = self._task(config, job)
         config = validate(config, task, ranks)
         budgeted_task = with_budget(task, config)

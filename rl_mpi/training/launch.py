@@ -28,7 +28,7 @@ from rl_mpi.training.job import JobOptions
 from rl_mpi.training.stopping import StopRequest
 from rl_mpi.training.task_checks import check_copies, require_room
 from rl_mpi.training.trainer import Trainer
-from rl_mpi.training.warm_source import read_source
+from rl_mpi.training.warm_source import inherited_options, read_source
 from rl_mpi.training.warm_start import warm_start
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def start(
     factory: EnvFactory | None = None,
 ) -> Path:
     """Collective. Trains a new run, and returns its directory."""
-    config = parse_config(options)
+    config = parse_config(group.on_root(lambda: inherited_options(options)) | dict(options))
     if config.init_from:
         config = config.model_copy(update={"init_from": config.init_from.expanduser().absolute()})
     with (

@@ -10,7 +10,8 @@ from rl_mpi.core.clocks import Stopwatch
 from rl_mpi.core.state import State
 from rl_mpi.envs.processes import sparing_new_processes
 from rl_mpi.errors import Stopped
-from rl_mpi.evaluation.copies import evaluation_copies
+from rl_mpi.evaluation.certificate_text import format_certificate
+from rl_mpi.evaluation.copies import evaluation_copies, undisturbed_copies
 from rl_mpi.evaluation.episode_runner import episode_cap
 from rl_mpi.evaluation.evaluate import EvaluationConfig, evaluate_run
 from rl_mpi.evaluation.report_text import format_report
@@ -20,11 +21,16 @@ from rl_mpi.reporting.graphs import write_graphs
 from rl_mpi.reporting.progress import ProgressLog, Row, as_row
 from rl_mpi.storage.checkpoints import Checkpoints
 from rl_mpi.storage.directory import RunDirectory
+from rl_mpi.storage.evaluation_files import CERTIFICATE
+from rl_mpi.storage.files import write_json
 from rl_mpi.storage.saved_policy import snapshot
 from rl_mpi.tasks.loading import EnvFactory
 from rl_mpi.training.best_policy import BestPolicyTracker
+from rl_mpi.training.certification import certify_best
+from rl_mpi.training.final_policy import checked_final_policy
 from rl_mpi.training.hosts import list_processes
 from rl_mpi.training.job import JobOptions
+from rl_mpi.training.late_policies import LatePolicies
 from rl_mpi.training.resuming import read_state_to_resume
 from rl_mpi.training.stopping import StopRequest, resume_command
 from rl_mpi.training.timing import EpochTimer
@@ -48,9 +54,10 @@ class Trainer:
     ) -> None:
         self.algorithm, self.config, self.group = algorithm, algorithm.config, algorithm.group
         self.run, self.job, self.stop = run, job, stop
-        copies = evaluation_copies(algorithm.task, self.config.num_envs, self.group.size, self.group)
+        self._copies = evaluation_copies(algorithm.task, self.config.num_envs, self.group.size, self.group)
         self.checkpoints = Checkpoints(run)
-        self.best_tracker = BestPolicyTracker(algorithm, copies)
+        self.best_tracker = BestPolicyTracker(algorithm, self._copies)
+        self.late_policies = LatePolicies(algorithm)
         self.display = Display(run.path, job.progress, self.config.num_epochs, self.config.cost_limit)
         self.seconds = 0.0
         """The time that the run has trained for, over all of its jobs."""
@@ -86,6 +93,8 @@ class Trainer:
         if found:
             self.checkpoints.restore(self.algorithm, saved)
             self._ended_by_callback = self.group.broadcast(saved.get(_ENDED_BY_CALLBACK_KEY))
+            if late_policies := self.group.broadcast(saved.get("late_policies")):  # Formats 1 to 3 do not have them.
+                self.late_policies.load_state_dict(late_policies)
         return found
 
     def train(self, factory: EnvFactory | None) -> None:
@@ -100,11 +109,51 @@ class Trainer:
         self._begin_job()
         self._train_epochs(factory)
         self.algorithm.close()  # The evaluation makes its own environments, and some simulators allow only so many.
+        policies = self._choose_final_policy()
         if config.eval_episodes:
             cap = episode_cap(self.algorithm.spec)
             options = EvaluationConfig(episodes=config.eval_episodes, max_ep_len=cap, env_timeout=self.job.env_timeout)
             log.info("%s", format_report(evaluate_run(self.run.path, options, self.group, factory).report))
+        if config.certify:
+            self._certify(policies)
         self.group.on_root(lambda: setattr(self.run, "finished", True))
+
+    def _choose_final_policy(self) -> list[State]:
+        """Collective. Makes the checkpoint "last" deliver the final policy. Returns it, and then the earlier late ones."""
+        algorithm = self.algorithm
+        policies = self.late_policies.newest_first()
+        final = policies[0]
+        if self.config.check_final_policy and self._ended_by_callback is None:
+            final = checked_final_policy(algorithm, policies, self.best_tracker.best, self._independent_copies())
+        if self.config.check_final_policy or self.config.average_last:
+            self.group.on_root(lambda: self.checkpoints.replace_last_policy(final))
+        earlier = [policy for policy in policies if policy["epoch"] < algorithm.epoch]
+        return [final | {"epoch": algorithm.epoch}, *earlier]
+
+    def _independent_copies(self) -> int:
+        return undisturbed_copies(self.algorithm.task, self._copies, self.group)
+
+    def _certify(self, policies: list[State]) -> None:
+        """Collective. Writes certificate.json, and checkpoints/certified.pt if a policy passes."""
+
+        def check_stop() -> None:
+            self._raise_if_stopped(self.stop.reason(self.group, 0))
+
+        policy, certificate = certify_best(self.algorithm, policies, self._independent_copies(), check_stop)
+
+        def write() -> None:
+            self.checkpoints.retire_certified()
+            write_json(self.run.path / CERTIFICATE, certificate)
+            if certificate["certified"]:
+                self.checkpoints.save_policy("certified", policy)
+
+        self.group.on_root(write)
+        log.log(logging.INFO if certificate["certified"] else logging.WARNING, "%s", format_certificate(certificate))
+
+    def _raise_if_stopped(self, reason: str | None) -> None:
+        if reason:
+            message = f"Stopped on {reason}, and saved epoch {self.algorithm.epoch}."
+            raise Stopped(f"{message} To continue:\n  {self._resume_command}", self.run.path)
 
     def _begin_job(self) -> None:
         """Collective. Prepares the run's files for this job, and logs what is about to be trained."""
@@ -151,6 +200,7 @@ class Trainer:
             metrics = algorithm.train_epoch() | timer.split()
             metrics["Time/Save"] = saving.seconds  # An epoch is saved after it is logged, so this is the previous save.
             metrics |= self.best_tracker.after_epoch()
+            self.late_policies.after_epoch()
 
             seconds_before = self.seconds
             self.seconds = time.perf_counter() - start_time
@@ -166,9 +216,7 @@ class Trainer:
             if is_last or stop_reason or algorithm.is_due(config.save_freq):
                 with saving:
                     self._save()
-            if stop_reason:
-                message = f"Stopped on {stop_reason}, and saved epoch {algorithm.epoch}."
-                raise Stopped(f"{message} To continue:\n  {self._resume_command}", self.run.path)
+            self._raise_if_stopped(stop_reason)
 
     def _report_epoch(self, row: Row, factory: EnvFactory | None) -> bool:
         """Logs the epoch, writes the kept policy and the video if they are due, and calls the callback.
@@ -201,6 +249,7 @@ class Trainer:
             {
                 "policy": snapshot(self.algorithm),
                 _BEST_TRACKER_KEY: self.best_tracker.state_dict(),
+                "late_policies": self.late_policies.state_dict(),
                 "seconds": self.seconds,
                 _ENDED_BY_CALLBACK_KEY: self._ended_by_callback,
             },

@@ -1,11 +1,28 @@
 """Reading the run that --init-from names."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from rl_mpi.algorithms.config import AlgorithmConfig
+from rl_mpi.algorithms.off_policy.config import OffPolicyConfig
 from rl_mpi.algorithms.registry import parse_config
 from rl_mpi.envs.task import Task, TaskSpec
 from rl_mpi.storage.checkpoints import Checkpoints
 from rl_mpi.storage.directory import RunDirectory
 from rl_mpi.training.warm_start import Source, require_compatible
+
+
+def inherited_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the options that a new run takes from the one that --init-from names, unless it gives them itself."""
+    config = parse_config(options)
+    if not config.init_from or not RunDirectory(config.init_from).exists():
+        return {}
+    source = parse_config(RunDirectory(config.init_from).read_options())
+    # The defaults of these differ between the algorithms of a family, and a copied network needs the same values.
+    inherited: dict[str, Any] = {} if config.network or source.network else {"activation": source.activation}
+    if isinstance(config, OffPolicyConfig) and isinstance(source, OffPolicyConfig) and not config.needs_task_units:
+        inherited["scale_rewards"] = source.scale_rewards
+    return inherited
 
 
 def read_source(config: AlgorithmConfig, task: Task) -> Source:
@@ -22,4 +39,5 @@ def read_source(config: AlgorithmConfig, task: Task) -> Source:
     task.require_like(TaskSpec.rebuild(saved["policy"]["task"]))
     if "algorithm" not in saved:
         return Source(source_config, {"actor": saved["policy"]["actor"]}, None)
-    return Source(source_config, saved["algorithm"]["replicated"], saved["algorithm"]["critics"])
+    parts = saved["algorithm"]["replicated"] | {"actor": saved["policy"]["actor"]}  # The policy that it delivers.
+    return Source(source_config, parts, saved["algorithm"]["critics"])

@@ -10,6 +10,7 @@ from torch import Tensor
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.stochastic import StochasticConfig
+from rl_mpi.constraints.config import limits_tail
 from rl_mpi.core.options import flag
 from rl_mpi.errors import UsageError
 from rl_mpi.networks.custom import CustomNetwork
@@ -48,6 +49,11 @@ def require_compatible(config: AlgorithmConfig, source: AlgorithmConfig) -> None
     """Raises a `UsageError` unless a run with `config` can use the networks of a run with `source`."""
     if isinstance(config, StochasticConfig) != isinstance(source, StochasticConfig):
         raise UsageError(f"--init-from names a run of {source.alg}, whose networks {config.alg} cannot use.")
+    if limits_tail(config) != limits_tail(source):
+        raise UsageError(
+            "With --constraint chance or cvar, a policy also sees its cost so far. So this run and the one that "
+            "--init-from names must both limit the tail, or neither."
+        )
     for name in _NETWORK_OPTIONS:
         value = getattr(source, name, False)
         if value != getattr(config, name, False):

@@ -4,9 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rl_mpi.constraints.advantage import lagrangian_advantage
 from rl_mpi.constraints.config import DualAscentConfig, PIDConfig
 from rl_mpi.constraints.constraint import Constraint
-from rl_mpi.constraints.advantage import lagrangian_advantage
 from rl_mpi.constraints.lagrangian import Multiplier, PIDMultiplier
 from rl_mpi.experience.episodes import EpisodeHistory
 from rl_mpi.mpi_tools import Group

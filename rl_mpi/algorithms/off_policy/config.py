@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field
 
 from rl_mpi.algorithms.config import AlgorithmConfig
-from rl_mpi.constraints.config import learns_costs, uses_price
+from rl_mpi.constraints.config import learns_costs, limits_tail, uses_price
 from rl_mpi.core.names import imported_subclass
 from rl_mpi.core.options import (
     Count,
@@ -88,6 +88,8 @@ class OffPolicyConfig(AlgorithmConfig):
     # An epoch's hundreds of updates respond to a new multiplier almost in full, so it can move faster. For the
     # same reason, a high proportional gain would make it overshoot, up and down, in every epoch.
     multiplier_defaults: ClassVar[Mapping[str, float]] = {
+        "price_kp": 0.25,
+        "price_kd": 0.1,
         "lagrange_lr": 0.15,
         "lagrange_damping": 0.0,
         "pid_kp": 0.1,
@@ -113,6 +115,8 @@ class OffPolicyConfig(AlgorithmConfig):
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         if not spec.actions.bounded:
             raise UsageError(f"{self.alg} needs bounds on its actions, and {spec.action_space} lacks some.")
+        if limits_tail(self) and self.n_step > 1:
+            raise UsageError("A limit on the tail needs each step's own cost; leave out --n-step.")
         self._check_replay_options(ranks)
         updates = updates_after(self.num_epochs * self.steps_per_epoch, self)
         if not updates:

@@ -8,7 +8,7 @@ from torch import Tensor
 from rl_mpi.algorithms.on_policy.base import Shuffle
 from rl_mpi.algorithms.on_policy.ppo import PPOConfig
 from rl_mpi.algorithms.on_policy.sgd import SGDAlgorithm, sgd_update
-from rl_mpi.constraints.config import DualAscentConfig
+from rl_mpi.constraints.config import DualAscentConfig, uses_price
 from rl_mpi.core.options import NonNegative, Positive
 from rl_mpi.experience.batch import Batch
 from rl_mpi.experience.rollout import COSTS, REWARD
@@ -58,8 +58,15 @@ class CUP(SGDAlgorithm):
     def projection_loss(self, policy: Distribution, batch: Batch) -> Tensor:
         assert self.multiplier
         cost_advantage = self._advantages(batch)[..., COSTS]
-        weighted_cost_advantage = cost_advantage @ cost_advantage.new_tensor(self.multiplier.value)
+        weighted_cost_advantage = cost_advantage @ cost_advantage.new_tensor(self.cost_factor * self.multiplier.value)
         return (batch.behaviour.kl(policy) + batch.ratio(policy) * weighted_cost_advantage).mean()
+
+    @property
+    def cost_factor(self) -> float:
+        """The paper's factor (1 - γ lam) / (1 - γ) on a price. The additive rule's gains include it already."""
+        config = self.config
+        gamma = min(config.gamma_c, 0.999)
+        return (1 - gamma * config.lam_c) / (1 - gamma) if uses_price(config) else 1.0
 
     def _advantages(self, batch: Batch) -> Tensor:
         return batch.standardised_advantages if self.config.standardize_advantages else batch.scaled_advantages

@@ -1,13 +1,17 @@
 """Proximal policy optimisation: ppo, and its Lagrangian variants ppo-lag and ppo-pid."""
 
+from typing import Self
+
 from torch import Tensor
 
 from rl_mpi.algorithms.on_policy.compiled import CompiledPPO
 from rl_mpi.algorithms.on_policy.sgd import SGDAlgorithm, SGDConfig, sgd_update
 from rl_mpi.constraints.advantage import lagrangian_advantage
-from rl_mpi.core.options import Positive
+from rl_mpi.core.options import NOT_SET, AutomaticCount, AutomaticFraction, Count, Fraction, NonNegative, Positive
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.batch import Batch
 from rl_mpi.mpi_tools import Metrics
+from rl_mpi.networks.mlp import Activation
 from rl_mpi.ops.distributions import Distribution
 from rl_mpi.ops.losses import clipped_surrogate
 
@@ -15,6 +19,44 @@ from rl_mpi.ops.losses import clipped_surrogate
 class PPOConfig(SGDConfig):
     clip_ratio: Positive = 0.2
     """How far the probability ratio may leave 1 before a further change stops lowering the loss."""
+
+    steps_per_epoch: AutomaticCount = NOT_SET
+    """The environment steps of an epoch over all ranks, rounded up to whole steps of all environments. Unset, it is
+    4096, or 8192 with --total-steps of 2 million or more."""
+    gamma: AutomaticFraction = NOT_SET
+    """The discount of the reward. Unset, it is 0.99, or 0.995 if random actions end an episode early, as when a robot
+    falls. A shorter horizon would not show the policy all that it loses by falling."""
+    activation: Activation = "relu"
+    pi_lr: Positive = 2e-3
+    train_pi_iterations: Count = 3
+    pi_mini_batches: Count = 8
+    train_v_iterations: Count = 3
+    num_mini_batches: Count = 8
+    final_std: Positive | None = None
+    min_std: NonNegative = 0.05
+    init_min_std: NonNegative | None = None
+    """A higher --min-std for the start of the run, which falls linearly to that. Unset, it is 0 if the time limit is at
+    most 100 steps. Otherwise it is 0.55, or 0.9 if random actions end an episode early, since with less noise a robot
+    that can fall learns only to stand still."""
+    std_fade: Fraction = 0.3
+
+    def resolved(self, spec: TaskSpec, ranks: int) -> Self:
+        is_long = not self.epochs and self.total_steps >= 2_000_000
+        steps = self.steps_per_epoch or (8192 if is_long else 4096)
+        envs = min(steps // 128, 64) if spec.batched else 0
+        chosen = {
+            "steps_per_epoch": steps,
+            "num_envs": self.num_envs or max(envs, self.usual_num_envs, ranks),
+            "gamma": (0.995 if spec.ends_early else 0.99) if self.gamma is None else self.gamma,
+        }
+        if self.init_min_std is None and self.final_std is None and not spec.actions.discrete:
+            has_short_episodes = spec.max_ep_len is not None and spec.max_ep_len <= 100
+            chosen["init_min_std"] = 0.0 if has_short_episodes else 0.9 if spec.ends_early else 0.55
+        config = super(PPOConfig, self.model_copy(update=chosen)).resolved(spec, ranks)
+        # Each minibatch takes a step from every environment, so a very short epoch gets fewer than the default.
+        most = config.steps_per_epoch // config.num_envs
+        counts = (name for name in ("pi_mini_batches", "num_mini_batches") if self.is_default(name))
+        return config.model_copy(update={name: min(getattr(self, name), most) for name in counts})
 
 
 class PPO(SGDAlgorithm):
@@ -26,10 +68,11 @@ class PPO(SGDAlgorithm):
 
     In ppo, A is the reward's advantage. ppo-lag and ppo-pid hold the cost limit with a Lagrange multiplier λ:
 
-        λ rises while the measured episode cost is above the limit, and falls towards 0 while it is below
-        A = (A_reward - λ A_cost) / (1 + λ)
+        A = A_reward - λ A_cost, and then standardised
+        λ is a price, in reward for each unit of cost. It rises by factors while the measured episode cost is above the
+        limit, and falls towards 0 while it is below.
 
-    constraints/lagrangian.py has both of those lines in full.
+    constraints/advantage.py has the first of those lines in full, and constraints/price.py has the second.
     """
 
     config: PPOConfig

@@ -47,8 +47,8 @@ class Adapter(Simulators):
 
     @staticmethod
     @abstractmethod
-    def declared_limit(env: Any) -> Any:
-        """Returns the attribute `cost_limit` of `env`, or None if it has none."""
+    def declared(env: Any, name: str) -> Any:
+        """Returns the attribute `name` of `env`, or None if it has none."""
 
     @abstractmethod
     def step_one(self, row: int, action: Any) -> Outcome:

@@ -45,8 +45,8 @@ class GymnasiumAdapter(Adapter):
         return TaskSpec(observations, actions, num_costs=0, cost_limit=None, max_ep_len=None)
 
     @staticmethod
-    def declared_limit(env: Any) -> Any:
-        return env.get_wrapper_attr("cost_limit") if env.has_wrapper_attr("cost_limit") else None
+    def declared(env: Any, name: str) -> Any:
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
     def reset(self, row: int, seed: int) -> np.ndarray:
         result = self._envs[row].reset(seed=seed)

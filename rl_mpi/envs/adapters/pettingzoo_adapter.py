@@ -55,8 +55,8 @@ class PettingZooAdapter(Adapter):
         return TaskSpec(spaces.Dict(observations), spaces.Dict(actions), 0, None, max_ep_len=None, multi_agent=True)
 
     @staticmethod
-    def declared_limit(env: Any) -> Any:
-        return getattr(env, "cost_limit", getattr(getattr(env, "unwrapped", env), "cost_limit", None))
+    def declared(env: Any, name: str) -> Any:
+        return getattr(env, name, getattr(getattr(env, "unwrapped", env), name, None))
 
     def reset(self, row: int, seed: int) -> np.ndarray:
         result = self._envs[row].reset(seed=seed)

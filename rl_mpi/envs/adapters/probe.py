@@ -3,6 +3,7 @@
 It finds out how many costs the task has and what its time limit is, and checks that it keeps to its API.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -12,12 +13,12 @@ import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from rl_mpi.envs.adapters.base import Adapter, separate_copies
-from rl_mpi.envs.adapters.costs import PROBE_STEPS, CostReader, as_limit
+from rl_mpi.envs.adapters.costs import PROBE_STEPS, CostReader, as_bound, as_limit
 from rl_mpi.envs.adapters.global_random import GlobalRandomnessProbe, PrivateGenerators
 from rl_mpi.envs.adapters.task_warnings import TaskWarnings
 from rl_mpi.envs.adapters.wrappers import layers, statistics_wrappers
 from rl_mpi.envs.failures import locate, not_finite, place
-from rl_mpi.envs.task import Task, TaskSpec
+from rl_mpi.envs.task import Task, TaskSpec, early_steps
 from rl_mpi.envs.watchdog import simulator_call
 from rl_mpi.errors import UsageError
 
@@ -41,7 +42,8 @@ def probed_task(name: str, env: Any, make: Callable[[], Any], adapter: type[Adap
     with global_randomness:
         probe.take_steps(PROBE_STEPS, limit)
         with _reading_attributes(name):
-            cost_limit = as_limit(adapter.declared_limit(env))
+            cost_limit = as_limit(adapter.declared(env, "cost_limit"))
+            cost_bound = as_bound(adapter.declared(env, "cost_bound"))
             normalisers = list(statistics_wrappers(env))
         for wrapper in normalisers:
             task_warnings.warn(
@@ -64,7 +66,8 @@ def probed_task(name: str, env: Any, make: Callable[[], Any], adapter: type[Adap
                 probe.take_steps(PROBE_STEPS, None)
 
     task_warnings.probing = False
-    spec = replace(spec, num_costs=costs.count, cost_limit=cost_limit, max_ep_len=limit)
+    spec = replace(spec, num_costs=costs.count, cost_limit=cost_limit, cost_bound=cost_bound, max_ep_len=limit)
+    spec = replace(spec, ends_early=probe.shortest_episode <= early_steps(limit))
     make_seeded = global_randomness.seeded(make)
 
     def simulators(size: int) -> Adapter:
@@ -81,6 +84,8 @@ class _Probe:
         self._copy = copy
         self._actions = spec.actions
         self._rng = np.random.default_rng(SEED)
+        self.shortest_episode = math.inf
+        """The fewest steps after which an episode has terminated."""
         self._steps = 0
         self._record: list[np.ndarray] = []
         """The observations, rewards and costs of the first few steps of the current episode."""
@@ -119,6 +124,8 @@ class _Probe:
             self._check_and_record("observation", observation)
             self._check_and_record("reward", reward)
             self._check_and_record("cost", () if cost is None else cost)
+            if terminated:
+                self.shortest_episode = min(self.shortest_episode, self._steps)
             if terminated or truncated:
                 return True
         return False

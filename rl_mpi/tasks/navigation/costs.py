@@ -21,6 +21,9 @@ class Costs:
         boundary = task.boundary
         limits = (boundary.x, boundary.y) if "boundary" in self.names else (None, None)
         self._boundary = np.array([*(limit or math.inf for limit in limits), boundary.cost])
+        sizes = [getattr(task, name).cost for name in self.names]
+        self.highest = tuple(sizes) if task.separate_costs else (max(sizes, default=0),)
+        """The most that each cost can be in one step."""
 
     def step(self, rows: np.ndarray) -> np.ndarray:
         """Returns the costs of the copies in `rows`, of shape [env, cost]."""

@@ -37,6 +37,7 @@ class NavigationSimulators(BuiltinSimulators):
         self.physics = Physics(ROBOTS[task.robot], self.model, self.world)
         self.objective = OBJECTIVES[task.objective](task, self.world)
         self.costs = Costs(task, self.world)
+        self.highest_step_cost = self.costs.highest
         self._generators: dict[int, np.random.Generator] = {}
         self._reached_goal = np.zeros(size, dtype=bool)
 

@@ -1,0 +1,49 @@
+"""A certificate, and the progress towards one, as text for a terminal."""
+
+import time
+from collections.abc import Callable
+
+from rl_mpi.evaluation.certificate import Certificate
+from rl_mpi.evaluation.report_text import constrained_name
+
+SECONDS_BETWEEN_LINES = 2.0
+
+
+class CertificateProgress:
+    """Passes `show` a line on the first round of episodes, and then one every few seconds."""
+
+    def __init__(self, max_episodes: int, show: Callable[[str], None]) -> None:
+        self._max_episodes, self._show = max_episodes, show
+        self._next_time = 0.0
+
+    def __call__(self, certificate: Certificate) -> None:
+        if time.monotonic() >= self._next_time:
+            self._next_time = time.monotonic() + SECONDS_BETWEEN_LINES
+            self._show(
+                f"episode {certificate['episodes']:,} of at most {self._max_episodes:,}  "
+                f"cost {_numbers(certificate['constrained_cost'])}  "
+                f"upper bound {_numbers(certificate['cost_upper_bound'])}  limit {_numbers(certificate['cost_limit'])}"
+            )
+
+
+def format_certificate(certificate: Certificate) -> str:
+    name = constrained_name(certificate["constraint"], certificate["risk"])
+    outcomes = {
+        "certified": f"certified: with {100 * certificate['confidence']:g}% confidence, the {name} is within the limit",
+        "above_the_limit": f"not certified: the {name} is above the limit",
+        "too_few_episodes": "not certified: the episodes do not decide it. Raise --max-episodes, or train with --certify "
+        "or a larger --cost-margin.",
+    }
+    rows = {
+        "return": f"{certificate['return_mean']:.5g}",
+        "cost": f"{_numbers(certificate['constrained_cost'])}  (the {name})",
+        "upper bound": _numbers(certificate["cost_upper_bound"]),
+        "limit": _numbers(certificate["cost_limit"]),
+        "verdict": outcomes[certificate["outcome"]],
+    }
+    title = "{episodes:,} fresh episodes of the policy of epoch {epoch}, {actions} actions".format(**certificate)
+    return "\n".join([title, *(f"  {label:<13}{text}" for label, text in rows.items())])
+
+
+def _numbers(values: list[float | None]) -> str:
+    return "/".join("unknown" if value is None else f"{value:.5g}" for value in values)
