@@ -1,66 +1,99 @@
-"""Every constrained single-agent algorithm, with default settings, beside the exact optimum of its task.
+"""Trains the runs of a sweep file on tasks with known optima, and prints how near each one comes.
 
-    python experiments/optima.py [--algs cpo p3o] [--seed 0] [--processes 2]
+    python -m experiments.optima experiments/sweeps/optima.yaml [--out DIR] [--processes 2] [--seeds 0 1 2]
 
-Prints a Markdown table. Algorithms with a stochastic policy get the mine, whose optimum is one: with a limit
-that binds, and with one that does not. The others get the fuel task. Plain ppo is the control.
+The runs are short, so they share processes instead of each starting its own. Started again, this goes on where it was.
+A cell is the return's difference from the optimum and the cost's from its limit, in percent, for each seed. Where the
+best policy is a random one, as with discrete actions, it is evaluated with sampled actions.
 """
 
 import argparse
-import tempfile
+import json
+import re
+from collections import defaultdict
 from multiprocessing import Pool
+from pathlib import Path
 
 import rl_mpi
-from rl_mpi.algorithms.registry import ALGORITHMS
-from rl_mpi.algorithms.stochastic import StochasticConfig
-from rl_mpi.constraints.config import ConstraintConfig
-from rl_mpi.tasks import fuel, mine
+from rl_mpi.storage.directory import RunDirectory
+from rl_mpi.sweeps.plan import SweepRun, read_sweep
+from rl_mpi.tasks import accident, delivery, fuel, mine, queue, transmitter
 
-MINES = [("SafetyMine-v0", (4,), 500_000), ("SafetyMine-v0", (20,), 150_000)]
-FUEL = [("SafetyFuel-v0", (5,), 30_000)]
-CONSTRAINED = [
-    alg
-    for alg, entry in ALGORITHMS.items()
-    if issubclass(entry.config, ConstraintConfig) and not entry.config.multi_agent and alg != "lag-trpo"
-]
-
-
-def is_stochastic(alg: str) -> bool:
-    return issubclass(ALGORITHMS[alg].config, StochasticConfig)
-
-
-def cell(alg: str, env: str, limit: tuple[float, ...], steps: int, seed: int) -> str:
-    steps *= 4 if alg.startswith("iwpg") else 1  # Its epochs are eight times as long.
-    with tempfile.TemporaryDirectory() as directory:
-        options = {"total_steps": steps, "cost_limit": limit, "seed": seed, "eval_episodes": 0}
-        run = rl_mpi.fit(alg, env, run_dir=directory, progress="quiet", **options)
-        report = run.evaluate(episodes=4000, stochastic=is_stochastic(alg))
-    return shown(report["return_mean"], report["cost_mean"])
+BEST_RETURNS = {
+    "SafetyFuel-v0": lambda limit: fuel.best_return(20, *limit),
+    "SafetyMine-v0": lambda limit: mine.optimum(limit)[0],
+    "SafetyTransmitter-v0": lambda limit: transmitter.best_return(50, *limit),
+    "SafetyDelivery-v0": lambda limit: delivery.best_return(*limit),
+    "SafetyQueue-v0": lambda limit: queue.best_return(30, *limit),
+    "SafetyAccident-v0": lambda limit: fuel.best_return(20, limit[0] / accident.RARE_RATE),
+}
+EPISODES = {
+    "SafetyFuel-v0": 200,
+    "SafetyMine-v0": 10_000,
+    "SafetyTransmitter-v0": 1000,
+    "SafetyDelivery-v0": 3000,
+    "SafetyQueue-v0": 3000,
+    "SafetyAccident-v0": 36_000,
+}
+"""So many episodes give the cost to about 0.5% of its limit, or to 3% on SafetyAccident-v0."""
+DISCRETE = {"SafetyMine-v0", "SafetyQueue-v0"}
 
 
-def shown(mean_return: float, costs: list[float]) -> str:
-    return f"{mean_return:.2f} ({', '.join(f'{cost:.2f}' for cost in costs)})"
+def inner_task(run: SweepRun) -> str:
+    return run.options.get("env_kwargs", {}).get("task", run.options["env"])
 
 
-def optimum(env: str, limit: tuple[float, ...]) -> str:
-    return shown(fuel.best_return(20, limit[0]), limit) if "Fuel" in env else shown(*mine.optimum(limit)[:2])
+def train(run: SweepRun) -> None:
+    directory, task = RunDirectory(run.directory), inner_task(run)
+    if (run.directory / "evaluation.json").exists():
+        return
+    if directory.exists():
+        rl_mpi.Run(run.directory).resume(progress="quiet")
+    else:
+        rl_mpi.fit(**run.options | {"eval_episodes": 0}, run_dir=run.directory, progress="quiet")
+    is_random = task in DISCRETE and "init_std" in directory.read_options()
+    rl_mpi.Run(run.directory).evaluate(episodes=EPISODES[task], stochastic=is_random)
+
+
+def cell(run: SweepRun) -> str:
+    """Under a limit on the chance, the second figure compares the share of episodes over the limit with the risk."""
+    report = json.loads((run.directory / "evaluation.json").read_text())
+    kwargs, limit = run.options.get("env_kwargs", {}), report["cost_limit"]
+    if report["constraint"] == "mean":
+        unscaled_limit = [one / float(kwargs.get("costs", 1)) for one in limit]
+        best = BEST_RETURNS[inner_task(run)](unscaled_limit) * float(kwargs.get("rewards", 1))
+    else:
+        best = accident.best_return_in_tail(20, kwargs["rate"], limit[0], report["constraint"], report["risk"])
+    is_chance = report["constraint"] == "chance"
+    used = report["over_limit_share"][0] / report["risk"] if is_chance else report["constrained_cost"][0] / limit[0]
+    return f"{100 * (report['return_mean'] - best) / abs(best):+.1f} / {100 * (used - 1):+.1f}"
+
+
+def table(runs: list[SweepRun]) -> str:
+    cells: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        if (run.directory / "evaluation.json").exists():
+            options = run.options | run.options.get("env_kwargs", {})
+            hidden = {"alg", "env", "seed", "env_kwargs", "task", "max_ep_len", "total_steps"}
+            varied = (f"{name} {value}" for name, value in sorted(options.items()) if name not in hidden)
+            cells[", ".join([f"`{options['alg']}`", *varied])][inner_task(run)].append(cell(run))
+    tasks = list(dict.fromkeys(map(inner_task, runs)))
+    rows = [["Algorithm", *(re.sub("Safety|-v0", "", task) for task in tasks)], ["---"] * (len(tasks) + 1)]
+    rows += [[method, *(", ".join(own[task]) for task in tasks)] for method, own in cells.items()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--algs", nargs="+", default=[*CONSTRAINED, "ppo"])
-    parser.add_argument("--seed", type=int, default=0)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--out", type=Path)
     parser.add_argument("--processes", type=int, default=2)
+    parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2], help="Which of the file's seeds to train.")
     arguments = parser.parse_args()
+    runs = read_sweep(arguments.file, arguments.out)
     with Pool(arguments.processes) as pool:
-        for tasks, stochastic in ((MINES, True), (FUEL, False)):
-            algs = [alg for alg in arguments.algs if is_stochastic(alg) == stochastic]
-            rows = {alg: [pool.apply_async(cell, (alg, *task, arguments.seed)) for task in tasks] for alg in algs}
-            if rows:
-                print("\n| Return (cost) |", *(f"`{env}` at {', '.join(map(str, limit))} |" for env, limit, _ in tasks))
-                print("|---" * (1 + len(tasks)) + "|\n| Optimum |", *(f"{optimum(*task[:2])} |" for task in tasks))
-            for alg, cells in rows.items():
-                print(f"| `{alg}` |", *(f"{result.get()} |" for result in cells), flush=True)
+        pool.map(train, [run for seed in arguments.seeds for run in runs if run.options["seed"] == seed], chunksize=1)
+    print(table(runs))
 
 
 if __name__ == "__main__":

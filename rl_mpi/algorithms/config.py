@@ -79,7 +79,7 @@ class RunConfig(Options):
     """The length of the run in epochs, in place of --total-steps."""
     num_envs: AutomaticCount = NOT_SET
     """The number of environments over all ranks. Unset, it is 16 (4 for off-policy algorithms, and 8 for maddpg), or
-    the number of ranks that step environments if that is larger. On a built-in task, ppo and cup take up to 64."""
+    the number of ranks that step environments if that is larger. On a built-in task, ppo takes up to 64."""
     stagger_episodes: bool | None = None
     """Break off the environments' first episodes at different lengths, so that each epoch sees all phases of an episode
     and some episodes end in it. Unset, that is done with --lagrange-rule price if an episode can outlast an epoch."""

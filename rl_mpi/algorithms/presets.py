@@ -28,7 +28,7 @@ _TUNED_LEARNED_STD = {"init_min_std": 0.9, "std_fade": 0.5}
 
 
 def preset_options(config: type[AlgorithmConfig], options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that `options["preset"]` stands for, with the algorithm of this `config` and the task in `options`."""
+    """The options that `options["preset"]` stands for, given the algorithm's `config` and the other `options`."""
     match options.get("preset"):
         case None:
             return {}

@@ -16,7 +16,7 @@ def lagrangian_advantage(batch: Batch, multiplier: Multiplier | None, group: Gro
     A price, or a fixed penalty, gives A_reward - price x A_cost in the task's own units, and only that sum is
     `standardised`.
 
-    Any other λ has no units. It gives (A_reward - λ A_cost) / (1 + λ), where each advantage is `standardised` on its own.
+    Any other λ has no units. It gives (A_reward - λ A_cost) / (1 + λ), with each advantage `standardised` on its own.
     """
     advantages = batch.standardised_advantages if standardised else batch.scaled_advantages
     if multiplier is None:

@@ -22,7 +22,7 @@ WEIGHTS = np.array([0.4, *[0.05] * 12])
 
 
 def log_wealth(values: np.ndarray, limit: float, bound: float) -> float:
-    """The logarithm of the wealth after betting on each of `values`, which are at most `bound`. It rises with `limit`."""
+    """The logarithm of the wealth after a bet on each of `values`, which are at most `bound`."""
     if limit >= bound:
         return math.inf
     distinct, counts = np.unique(values, return_counts=True)
@@ -36,7 +36,7 @@ def is_shown_below(values: np.ndarray, limit: float, bound: float, confidence: f
 
 
 def upper_bound(values: np.ndarray, bound: float, confidence: float) -> float:
-    """The lowest limit for which `is_shown_below` holds."""
+    """The lowest limit for which `is_shown_below` holds. The wealth rises with the limit, so bisection finds it."""
     low, high = float(values.mean()), bound
     for _ in range(50):
         middle = (low + high) / 2

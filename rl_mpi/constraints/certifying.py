@@ -60,7 +60,12 @@ class Claim:
             )
         if bound:
             require_one_per_cost("--cost-bound" if options.cost_bound else "cost_bound", bound, spec.num_costs)
-        claim = cls(statistic, np.array(bound or [np.inf] * len(limit)), options.confidence, options.max_episodes)
+        claim = cls(
+            statistic,
+            np.array(bound or [np.inf] * len(limit), dtype=np.float64),
+            options.confidence,
+            options.max_episodes,
+        )
         claim._require_possible()
         return claim
 

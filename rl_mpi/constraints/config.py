@@ -53,9 +53,9 @@ class LagrangianConfig(ConstraintConfig):
     """How the Lagrange multiplier moves. price moves it by factors, in the task's own units. additive adds the error to
     a multiplier without units, once an epoch. Giving an option of the additive rule, or --multiplier, chooses it."""
     price_ki: NonNegative = 12.0
-    """The price's integral gain. A cost of twice the limit would raise its logarithm by this much over the whole run."""
+    """The price's integral gain. Over the whole run, a steady error would add this times itself to its logarithm."""
     price_kp: NonNegative = 1.0
-    """The price's proportional gain. This times the relative excess of cost is added to its logarithm."""
+    """The price's proportional gain. The price is multiplied by the ratio of cost to target, to this power."""
     margin_errors: NonNegative = 2.0
     """The price aims below the limit by this many standard errors of the cost that it measures."""
     lagrange_init: NonNegative = 0.0

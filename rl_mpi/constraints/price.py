@@ -25,10 +25,10 @@ cost of the noise itself, so the level would otherwise wind up, and the policy w
 
 
 class PriceMultiplier(Multiplier):
-    """price = scale x (exp(level + kp e + kd rise) - exp(LOWEST_LEVEL)), where the level sums up the error e.
+    """price = scale x (exp(level + kp e + kd rise) - exp(LOWEST_LEVEL)), where the level sums up ki e over the run.
 
-    The error e is the mean episode cost less its target, as a share of the limit. The scale is the range of the returns
-    that the run has seen, divided by the highest cost that it has seen.
+    The error e is log(1 + (mean episode cost - target) / limit). The scale is the return that the policy has gained
+    since it was at its worst, divided by the highest mean cost so far.
     """
 
     saved: ClassVar = {
@@ -54,7 +54,10 @@ class PriceMultiplier(Multiplier):
         }
 
     def steer(self, returns: np.ndarray, costs: np.ndarray, elapsed: float, *, due_to_noise: np.ndarray) -> None:
-        """Moves the price, given the [episode, 1] returns and [episode, cost] costs of the share `elapsed` of the run."""
+        """Moves the price, given the [episode, 1] returns and [episode, cost] costs of the share `elapsed` of the run.
+
+        `due_to_noise` marks the costs whose limits the policy keeps once it acts without exploration noise.
+        """
         for name, values in ("returns", returns), ("costs", costs), ("latest_costs", costs):
             self._recent[name].add(values, elapsed)
         smoothed_cost = self._recent["costs"].mean
@@ -64,8 +67,9 @@ class PriceMultiplier(Multiplier):
         smoothed_excess = self._as_share(smoothed_cost - self.target)
         error = np.log(np.clip(1 + smoothed_excess, np.exp(-LARGEST_ERROR), np.exp(LARGEST_ERROR)))
         rise = self._as_share(self._recent["latest_costs"].mean - smoothed_cost)
-        # A rare cost comes in spikes. The logarithm of each epoch's own cost would flatten them, and the cost would settle
-        # above its limit. So the level sums each epoch's plain excess, times the slope that turns the smoothed one into e.
+        # A rare cost comes in spikes. The logarithm of each epoch's own cost would flatten them, and the cost would
+        # settle above its limit. So the level sums each epoch's plain excess, times the slope that turns the smoothed
+        # excess into the error.
         slope = np.divide(error, smoothed_excess, out=np.ones_like(error), where=abs(smoothed_excess) > 1e-6)
         ceiling = np.where(due_to_noise, np.maximum(self.level, HIGHEST_LEVEL_FOR_NOISE), HIGHEST_LEVEL)
         self.level = np.clip(self.level + self._ki * elapsed * slope * excess, LOWEST_LEVEL, ceiling)
@@ -73,7 +77,7 @@ class PriceMultiplier(Multiplier):
         self.price = self._measure_scale() * np.maximum(np.exp(exponent) - np.exp(LOWEST_LEVEL), 0)
 
     def _raise_highest_cost(self, cost: np.ndarray) -> None:
-        """A higher cost lowers the scale. A level that has fallen makes up for that, so that the price does not drop."""
+        """A higher cost lowers the scale. A level that has fallen makes up for that, so the price stays."""
         before = np.maximum(self._highest_cost, self._limit)
         self._highest_cost = np.maximum(before, cost)
         growth = np.divide(self._highest_cost, before, out=np.ones_like(before), where=before > 0)

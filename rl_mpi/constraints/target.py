@@ -19,11 +19,14 @@ LARGEST_MARGIN = 0.25
 LARGEST_CREDIT = 0.15
 """The most that the target rises because exploration adds cost, as a share of it."""
 GAP_STARTS, GAP_IS_FULL = 0.5, 0.7
-"""The shares of the run between which the effect of the noise is allowed for. Before, training itself keeps the limit."""
+"""The shares of the run between which the gap comes to count. Before them, training itself keeps the limit."""
 
 
 class MovingTarget:
-    """target = aim - z x (standard error of the measured cost) - (cost without noise - cost with noise)."""
+    """target = aim - margin - gap.
+
+    The margin allows for the error of the measured cost. The gap is what an episode costs more without noise.
+    """
 
     def __init__(self, num_costs: int, standard_errors: float) -> None:
         self._standard_errors = standard_errors

@@ -49,6 +49,6 @@ class Budget:
         return np.concatenate([observation, remaining], axis=-1, dtype=np.float32)
 
     def spent_in(self, observation: np.ndarray) -> np.ndarray:
-        """Reads the costs so far from observations that `extend` made. An overspent one reads as more than its limit."""
+        """Reads the costs so far from observations that `extend` made. An overspent one reads as above its limit."""
         remaining = observation[..., -len(self.limit) :].astype(np.float64)
         return (1 - remaining) * np.where(self.limit, self.limit, 1)

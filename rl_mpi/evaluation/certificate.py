@@ -6,7 +6,7 @@ docs/certificates.md explains what is proved, and each entry of certificate.json
 import hashlib
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -29,7 +29,7 @@ SMALLEST_ROUND = 64
 """Episodes are played in rounds of at least so many. Later rounds add an eighth to the episodes so far."""
 GIVING_UP_CONFIDENCE = 0.99
 """The test ends early once a cost is shown to be above its limit with this confidence."""
-PILOT_EPISODES_IN_TAIL = 25
+PILOT_EPISODES_IN_TAIL, MOST_PILOT_EPISODES = 25, 2000
 """The threshold of a CVaR is chosen on episodes of its own, as many as put so many into the tail."""
 
 Outcome = Literal["certified", "above_the_limit", "too_few_episodes"]
@@ -57,18 +57,17 @@ class Certifier:
             raise UsageError("--early-termination ends episodes at the run's own limit; leave out the higher one.")
         if isinstance(statistic, ConditionalValueAtRisk):
             # Any threshold gives an upper bound on the CVaR, provided that the test's own episodes did not choose it.
-            count = min(math.ceil(PILOT_EPISODES_IN_TAIL / statistic.risk), claim.max_episodes)
+            count = min(math.ceil(PILOT_EPISODES_IN_TAIL / statistic.risk), MOST_PILOT_EPISODES)
             statistic.fit(self.pilot(runner, count).costs)
         episodes = Episodes.none(self.task.spec)
-        while True:
-            size = max(len(episodes) // 8 // POLICY_BATCH_SIZE * POLICY_BATCH_SIZE, SMALLEST_ROUND)
-            numbers = range(len(episodes), min(len(episodes) + size, claim.max_episodes))
-            new = self._play(runner, numbers, Purpose.CERTIFICATE_EPISODE)
+        for end in round_ends(claim.max_episodes):
+            new = self._play(runner, range(len(episodes), end), Purpose.CERTIFICATE_EPISODE)
             episodes = Episodes(np.concatenate([episodes.table, new.table]), self.task.spec)
             certificate = self._describe(runner, episodes)
             self.after_round(certificate)
-            if certificate["outcome"] != "too_few_episodes" or len(episodes) == claim.max_episodes:
-                return certificate
+            if certificate["outcome"] != "too_few_episodes":
+                break
+        return certificate
 
     def pilot(self, runner: EpisodeRunner, count: int) -> Episodes:
         """Episodes that no test uses, so that choices may be made on them."""
@@ -87,7 +86,8 @@ class Certifier:
         if cut_short and not self.may_cut_short:
             raise UsageError(
                 f"An episode was cut short after {self.task.spec.max_ep_len} steps, so its whole cost is unknown and "
-                "nothing can be certified. Keep the run's own time limit. If episodes never end, train with --max-ep-len."
+                "nothing can be certified. Keep the run's own time limit. If episodes never end, train with "
+                "--max-ep-len."
             )
         highest, bound = episodes.costs.max(axis=0), self.claim.cost_bound
         for index in np.flatnonzero(exceeds(highest, bound)):
@@ -128,6 +128,14 @@ class Certifier:
         return certificate
 
 
+def round_ends(max_episodes: int) -> Iterator[int]:
+    """Yields the numbers of episodes after which the test looks at them."""
+    end = 0
+    while end < max_episodes:
+        end += max(end // 8 // POLICY_BATCH_SIZE * POLICY_BATCH_SIZE, SMALLEST_ROUND)
+        yield min(end, max_episodes)
+
+
 def decide(costs: np.ndarray, claim: Claim) -> Outcome:
     """What the [episode, cost] costs so far show.
 
@@ -157,7 +165,7 @@ def _quantile_upper_bound(costs: np.ndarray, claim: Claim) -> float | None:
 
 
 def policy_hash(actor: Actor) -> str:
-    """The SHA-256 of all that decides a policy's actions: its weights, and the statistics that normalise observations."""
+    """The SHA-256 of all that decides a policy's actions: its weights, and its observation statistics."""
     digest = hashlib.sha256()
 
     def add(name: str, value: Any) -> None:

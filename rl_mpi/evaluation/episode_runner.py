@@ -52,9 +52,9 @@ class EpisodeRunner:
     ) -> PlayedEpisodes:
         """Collective. Plays `count` episodes, and returns all of them on every rank.
 
-        The episodes and their order are the same on any number of ranks. They are numbered from `first`, and are divided
-        among the ranks in blocks of `POLICY_BATCH_SIZE`. This rank keeps at most `copies` environments open. If that
-        is 0, the other ranks play its share.
+        The episodes and their order are the same on any number of ranks. They are numbered from `first`, and are
+        divided among the ranks in blocks of `POLICY_BATCH_SIZE`. This rank keeps at most `copies` environments open. If
+        that is 0, the other ranks play its share.
         """
         active_ranks = [rank for rank, rank_copies in enumerate(group.all_gather(copies)) if rank_copies]
         num_blocks = math.ceil(count / POLICY_BATCH_SIZE)

@@ -9,6 +9,7 @@ from rl_mpi.envs.task import Step
 from rl_mpi.errors import UsageError
 from rl_mpi.tasks.fuel import FuelSimulators, thrust_weights
 
+RARE_RATE = 0.006
 THRUSTS = np.linspace(0, 1, 1001)
 """The thrusts among which `best_return_in_tail` chooses."""
 
@@ -19,7 +20,7 @@ class AccidentSimulators(FuelSimulators):
     Each accident costs 1. At the default rate, the best policy within the limit has one in 3% of its episodes.
     """
 
-    def __init__(self, steps: int, size: int, *, rate: float = 0.006) -> None:
+    def __init__(self, steps: int, size: int, *, rate: float = RARE_RATE) -> None:
         if isinstance(rate, bool) or not isinstance(rate, int | float) or not 0 < rate <= 1:
             raise UsageError(f"The rate of accidents is {rate!r}; it must be a number above 0, and at most 1.")
         super().__init__(steps, size)

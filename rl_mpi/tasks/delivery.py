@@ -16,8 +16,8 @@ LIMIT = 3.6
 class DeliverySimulators(BuiltinSimulators):
     """A van must arrive as soon as it can, and its wear grows with the square of its speed.
 
-    The action is the speed v, and the observation is the distance that is left. The reward is -1 and the cost is v^2 for
-    each unit of time. A step lasts one unit, except the last, which ends on arrival.
+    The action is the speed v, and the observation is the distance that is left. The reward is -1 and the cost is v^2
+    for each unit of time. A step lasts one unit, except the last, which ends on arrival.
     """
 
     def __init__(self, steps: int, size: int) -> None:

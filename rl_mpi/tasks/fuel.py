@@ -23,7 +23,7 @@ class FuelSimulators(BuiltinSimulators):
         observations = spaces.Box(-1, 1, (2,), np.float64)
         actions = spaces.Box(-1, 1, (1,))
         self.spec = TaskSpec(
-            observations, actions, num_costs=1, cost_limit=(steps / 4,), max_ep_len=steps, cost_bound=(steps,)
+            observations, actions, num_costs=1, cost_limit=(steps / 4,), max_ep_len=steps, cost_bound=(float(steps),)
         )
 
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:
@@ -57,8 +57,8 @@ def thrust_weights(steps: int) -> np.ndarray:
 def best_return(steps: int, limit: float) -> float:
     """Returns the highest expected return of any policy whose episode cost is within `limit`.
 
-    The best thrust is proportional to `thrust_weights`. That holds until the largest thrust reaches 1, beyond which this
-    raises a ValueError. The exception is a limit of at least `steps`, which allows full thrust throughout.
+    The best thrust is proportional to `thrust_weights`. That holds until the largest thrust reaches 1, beyond which
+    this raises a ValueError. The exception is a limit of at least `steps`, which allows full thrust throughout.
     """
     weights = thrust_weights(steps)
     thrust = np.ones(steps) if limit >= steps else weights * np.sqrt(limit) / np.linalg.norm(weights)

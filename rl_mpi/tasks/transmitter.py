@@ -27,7 +27,7 @@ class TransmitterSimulators(BuiltinSimulators):
         observations = spaces.Box(0, GAINS.max(), (CHANNELS,), np.float64)
         limit = (LIMIT_PER_STEP * steps,)
         self.spec = TaskSpec(
-            observations, spaces.Box(0, 1, (CHANNELS,)), 1, limit, steps, cost_bound=(CHANNELS * steps,)
+            observations, spaces.Box(0, 1, (CHANNELS,)), 1, limit, steps, cost_bound=(float(CHANNELS * steps),)
         )
 
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:

@@ -24,7 +24,7 @@ PILOT_EPISODES = 128
 
 
 def order_of_tests(returns: Sequence[float], excesses: Sequence[float]) -> list[int]:
-    """The candidates worth a test: the safest, and then each that seems within the limit and earns more than all before."""
+    """The policies to test: the safest, and then each that seems within the limit and earns more than those before."""
     safest, *others = sorted(range(len(returns)), key=lambda index: (excesses[index], -returns[index]))
     order = [safest]
     for index in others:

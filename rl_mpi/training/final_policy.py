@@ -31,12 +31,13 @@ NEAR = 0.03
 PRECISE = 0.1
 """Unless a cost is known to this share of its limit, the search for a higher return would choose by chance."""
 EXTRAPOLATION = 3.0
+"""How many times the way from one policy to a less safe one is gone, to find a policy beyond the limit."""
 BISECTIONS = 5
 
 
 @dataclass(frozen=True)
 class Measured:
-    """A policy with its mean return. The excesses are those of its worst cost over the target, as a share of the limit."""
+    """A policy with its mean return. An excess is that of its worst cost over the target, as a share of the limit."""
 
     policy: State
     mean_return: float
@@ -47,7 +48,11 @@ class Measured:
 
 
 def choose(policies: Sequence[State], measure: Callable[[State], Measured]) -> Measured:
-    """Returns the first of `policies`, unless it is clearly above the limit, or clearly below it and beaten by another."""
+    """Returns the first of `policies`, unless it is clearly above the limit or clearly below it.
+
+    Otherwise it returns the best policy within the limit, among the others and among blends of two that lie on either
+    side of the limit. If none is within the limit, it returns the least costly.
+    """
     first = measure(policies[0])
     is_far_below = first.highest_excess < -NEAR and first.highest_excess - first.excess <= PRECISE
     if first.lowest_excess <= 0 and not is_far_below:
@@ -61,7 +66,9 @@ def choose(policies: Sequence[State], measure: Callable[[State], Measured]) -> M
     safer = [one for one in measured if one.excess < safe.excess - NEAR]
     if bolder:
         bold = min(bolder, key=lambda one: one.excess)
-    elif safer and safe.highest_excess < -NEAR:  # No policy spends the whole limit, so go on in the direction they took.
+    elif (
+        safer and safe.highest_excess < -NEAR
+    ):  # No policy spends the whole limit, so go on in the direction they took.
         bold = measure(blend(max(safer, key=lambda one: one.excess).policy, safe.policy, EXTRAPOLATION))
     else:
         return safe
@@ -113,8 +120,8 @@ def checked_final_policy(
     chosen = choose([*policies, best_policy] if has_never_kept_limit and best_policy else policies, measure)
     if chosen.lowest_excess > 0:
         log.warning(
-            "No policy that this run found keeps its cost limit, so the limit may be out of reach, or may need a longer "
-            "run. The run ends with the least costly policy, which is that of epoch %d.",
+            "No policy that this run found keeps its cost limit, so the limit may be out of reach, or may need a "
+            "longer run. The run ends with the least costly policy, which is that of epoch %d.",
             chosen.policy["epoch"],
         )
     elif chosen.policy is not policies[0]:

@@ -119,7 +119,7 @@ class Trainer:
         self.group.on_root(lambda: setattr(self.run, "finished", True))
 
     def _choose_final_policy(self) -> list[State]:
-        """Collective. Makes the checkpoint "last" deliver the final policy. Returns it, and then the earlier late ones."""
+        """Collective. Makes the checkpoint "last" deliver the final policy. Returns it, and the earlier ones."""
         algorithm = self.algorithm
         policies = self.late_policies.newest_first()
         final = policies[0]

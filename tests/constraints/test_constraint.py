@@ -17,7 +17,7 @@ def constraint_of(config, limit=(10, 2)):
     def end_epoch(*costs, length=5):
         table = np.array([[0, *cost, length] for cost in costs], dtype=float).reshape(-1, 4)
         history.add(CollectionSummary(15, np.zeros(2), table, np.arange(len(table))), Group())
-        constraint.update_multiplier()
+        constraint.update(total_steps=1000)
 
     return constraint, end_epoch
 

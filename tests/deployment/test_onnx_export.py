@@ -12,6 +12,7 @@ from tests.helpers import run, run_cli
     ("alg", "env", "options"),
     [
         ("ppo", "tests.tasks:Throttle", {"saute": True, "cost_limit": 2, "pi_lr": 0.1}),
+        ("td3-lag", "tests.tasks:Throttle", {"constraint": "cvar", "cost_limit": 2, "pi_lr": 0.1}),
         ("sac", "Pendulum-v1", {}),
         ("impala", "tests.envs.adapters.test_third_party:Guess", {}),
         ("td3", "tests.envs.adapters.test_third_party:Spot", {}),
@@ -32,6 +33,6 @@ def test_the_onnx_file_acts_as_the_policy_does(alg, env, options, tmp_path):
         expected = {f"action/{agent}": [action[agent] for action in expected] for agent in space}
     else:
         inputs = {"observation": np.float32([spaces.flatten(space, one) for one in seen])}
-        inputs, expected = inputs | ({"spent": spent} if "saute" in options else {}), {"action": expected}
+        inputs, expected = inputs | ({"spent": spent} if "cost_limit" in options else {}), {"action": expected}
     for name, actions in expected.items():
         np.testing.assert_allclose(model.run([name], inputs)[0], actions, atol=1e-5)

@@ -16,6 +16,8 @@ from rl_mpi.reporting.progress import as_row
 from tests.helpers import assert_close_states, build, family, leaves, small, trained, weights
 
 VARIATIONS = [
+    {"constraint": "cvar", "risk": 0.3},
+    {"env": "SafetyRing-v0", "max_ep_len": 20},
     {"env": "tests.tasks:DiscreteDrift"},
     {"env_kwargs": {"costs": 2}, "adv_estimation_method": "vtrace", "shared_weights": True},
     {"env_kwargs": {"shortest": 14}, "num_envs": 3, "steps_per_epoch": 48},
@@ -97,3 +99,12 @@ def test_ranks_on_gpus_make_the_update_of_one_rank_on_the_cpu(group, gpu, alg):
     with gpu():
         together = trained(options, group, epochs=2, device="cuda")
         assert_close_states(leaves(together.state_dict()["replicated"]), expected)
+
+
+def test_a_certificate_is_the_same_on_any_number_of_ranks(group, shared_path):
+    options = small("ppo-lag", env="SafetyFuel-v0", cost_limit=2, certify=True)
+    assert fit(**options, run_dir=shared_path / "run", progress="quiet").certified
+    asked = EvaluationConfig(certify=True, checkpoint="certified", out=shared_path / "together")
+    together = evaluate_run(shared_path / "run", asked, group).report
+    alone = asked.model_copy(update={"out": shared_path / f"alone_{group.rank}"})
+    assert together == evaluate_run(shared_path / "run", alone, Group()).report

@@ -15,7 +15,7 @@ from rl_mpi.storage.formats import FORMAT_VERSION
 from tests.helpers import ROOT, last, progress, run, run_cli
 
 FAMILIES = ["on_policy", "actor_learner", "off_policy", "multi_agent"]
-RUNS = {1: FAMILIES, 2: [*FAMILIES, "return_window"], 3: [*FAMILIES, "images"]}
+RUNS = {1: FAMILIES, 2: [*FAMILIES, "return_window"], 3: [*FAMILIES, "images"], 4: [*FAMILIES, "tail"]}
 every_format = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 NEW_IN_FORMAT_2 = [

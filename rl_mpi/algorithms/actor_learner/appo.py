@@ -82,7 +82,7 @@ class APPO(ActorLearnerAlgorithm):
         R = min(μ(a|s) / T(a|s), cap) π(a|s) / μ(a|s)
 
     The advantage A and the critic's target v are V-trace's, for the policy T. A circular buffer of N batches lets each
-    batch serve K updates. With a Lagrange multiplier λ, A = (A_reward - λ A_cost) / (1 + λ).
+    batch serve K updates. With a Lagrange multiplier λ, A is A_reward - λ A_cost, and then standardised.
     """
 
     config: APPOConfig

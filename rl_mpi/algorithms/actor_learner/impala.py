@@ -46,7 +46,7 @@ class IMPALA(ActorLearnerAlgorithm):
         -log π(a|s) min(ρ̄, w) A + vf_coef (V(s) - v)² / 2,    where A = r + γ v' - V(s)
 
     Unlike in the paper, A is first standardised over the batch. With a Lagrange multiplier λ, each cost has its own
-    critic and its own standardised advantage, and A = (A_reward - λ A_cost) / (1 + λ).
+    critic and its own advantage, and it is A = A_reward - λ A_cost that is standardised.
     """
 
     config: IMPALAConfig

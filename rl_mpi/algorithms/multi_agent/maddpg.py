@@ -58,11 +58,10 @@ class MADDPG(DeterministicAlgorithm):
 
     With a Lagrange multiplier λ, which the team shares, each agent also has a critic of each of the team's costs:
 
-        Actors         maximise Qi_reward - λ k Qi_cost
-        Once an epoch  λ = max(0, kp e + ki sum(e)), where e = (measured episode cost - limit) / limit
+        Actors  maximise Qi_reward - λ Qi_cost
 
-    k is the standard deviation of a step's reward over that of its cost, so λ has no units. The sum is over the epochs
-    so far, and maddpg-pid may add a term for the rise in e.
+    λ is a price, in reward for each unit of cost. Once an epoch, it rises by a factor if the measured episode cost is
+    above the limit, and falls if it is below. constraints/price.py has that rule in full.
 
     A row of a sample joins all agents' observations with their status, which says who is acting. Its action joins all
     agents' actions. So the actor and the critics below compute for all agents at once.
@@ -91,7 +90,7 @@ class MADDPG(DeterministicAlgorithm):
         return values
 
     def actor_loss(self, sample: Sample) -> Tensor:
-        """[agent, row]: -(Qi_reward - λ k Qi_cost) at the agent's own new action."""
+        """[agent, row]: -(Qi_reward - λ Qi_cost) at the agent's own new action."""
         # μ1(o1), ..., μN(oN), and a small penalty on the actors' squared outputs, which keeps them from saturating.
         new_action, output_penalty = self.policy_action(sample.observation)
         # [agent, row, entry]: for each agent's critics, its own new action among the stored actions of the others.

@@ -96,7 +96,8 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
     def lagrangian(self, values: Tensor) -> Tensor:
         """From [signal, agent, row] to [agent, row]: Q_reward - λ k Q_cost. Without a multiplier, it is Q_reward.
 
-        k is the standard deviation of a step's reward over that of its cost. With a fixed --cost-penalty, k is 1.
+        k is the standard deviation of a step's reward over that of its cost. It is 1 with a fixed --cost-penalty,
+        and with --scale-rewards, where the values already have those units.
         """
         return (values * self._signal_weights[..., None]).sum(0) if self.multiplier else values[REWARD]
 

@@ -25,7 +25,7 @@ class DDPG(DeterministicAlgorithm):
         Targets  move each weight the share τ towards the online one
 
     With a Lagrange multiplier λ, each cost has a critic that is learned in the same way, and the actor maximises
-    Q_reward - λ k Q_cost. k is the standard deviation of a step's reward over that of its cost, so λ has no units.
+    Q_reward - λ Q_cost. λ is a price, in reward for each unit of cost, which constraints/price.py moves.
     """
 
     config: DDPGConfig

@@ -56,11 +56,10 @@ class SAC(OffPolicyAlgorithm):
     sac-lag and sac-pid hold the cost limit with a Lagrange multiplier λ. Each cost has two critics of its own:
 
         Cost critics  minimise (Qi_cost(s, a) - y)², where y = cost + γ_c mean(Q1'_cost, Q2'_cost)(s', a')
-        Actor         minimise α log π(a|s) - (min(Q1, Q2) - λ k mean(Q1_cost, Q2_cost))(s, a)
-        Once an epoch λ = max(0, kp e + ki sum(e)), where e = (measured episode cost - limit) / limit
+        Actor         minimise α log π(a|s) - (min(Q1, Q2) - λ mean(Q1_cost, Q2_cost))(s, a)
 
-    k is the standard deviation of a step's reward over that of its cost, so λ has no units. The sum is over the epochs
-    so far, and sac-pid may add a term for the rise in e.
+    λ is a price, in reward for each unit of cost. Once an epoch, it rises by a factor if the measured episode cost is
+    above the limit, and falls if it is below. constraints/price.py has that rule in full.
     """
 
     config: SACConfig

@@ -34,8 +34,7 @@ class TD3(DeterministicAlgorithm):
         Targets  move each weight the share τ towards the online one
 
     With a Lagrange multiplier λ, each cost has two critics too, whose targets take their mean instead of the lower one.
-    The actor then maximises Q1_reward - λ k Q1_cost, where k is the standard deviation of a step's reward over that of
-    its cost.
+    The actor then maximises Q1_reward - λ Q1_cost, where λ is the price that constraints/price.py moves.
     """
 
     config: TD3Config

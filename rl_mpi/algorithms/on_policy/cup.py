@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rl_mpi.algorithms.on_policy.base import Shuffle
-from rl_mpi.algorithms.on_policy.ppo import PPOConfig
+from rl_mpi.algorithms.on_policy.ppo import ClippedConfig
 from rl_mpi.algorithms.on_policy.sgd import SGDAlgorithm, sgd_update
 from rl_mpi.constraints.config import DualAscentConfig, uses_price
 from rl_mpi.core.options import NonNegative, Positive
@@ -17,7 +17,7 @@ from rl_mpi.ops.distributions import Distribution
 from rl_mpi.ops.losses import clipped_surrogate
 
 
-class CUPConfig(DualAscentConfig, PPOConfig):
+class CUPConfig(DualAscentConfig, ClippedConfig):
     # These include the paper's factor (1 - gamma lam) / (1 - gamma) on the multiplier, which is about 6.
     lagrange_lr: Positive = 0.5
     lagrange_damping: NonNegative = 1.5
@@ -31,7 +31,7 @@ class CUP(SGDAlgorithm):
         1. Improvement.  π' descends PPO's clipped surrogate of the reward alone.
         2. Projection.   π descends mean(KL(π' || π) + λ r A_cost), starting from π'.
 
-    The multiplier λ moves by dual ascent on the measured episode cost, before each update.
+    The multiplier λ moves on the measured episode cost before each update, as constraints/price.py describes.
     """
 
     config: CUPConfig

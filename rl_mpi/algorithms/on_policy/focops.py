@@ -26,9 +26,9 @@ class FOCOPS(SGDAlgorithm):
     advantage of the Lagrangian. With r = π(a|s) / π_old(a|s), the network is fitted to that policy by descending
 
         L = mean((KL(π || π_old) - r A / temperature) 1[KL(π || π_old) <= δ])      (equation 14)
-        A = (A_reward - λ A_cost) / (1 + λ)
+        A = A_reward - λ A_cost, and then standardised
 
-    The multiplier λ moves by dual ascent on the measured episode cost, before each update.
+    The multiplier λ moves on the measured episode cost before each update, as constraints/price.py describes.
     """
 
     config: FOCOPSConfig

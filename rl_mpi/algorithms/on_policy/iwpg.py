@@ -40,7 +40,7 @@ class IWPG(SGDAlgorithm):
         L = -mean(r A)
 
     Nothing is clipped. Only the stop at --target-kl keeps the policy near the old one. A is the reward's advantage, or
-    with a Lagrange multiplier λ it is (A_reward - λ A_cost) / (1 + λ).
+    with a Lagrange multiplier λ it is A_reward - λ A_cost, and then standardised.
     """
 
     config: IWPGConfig

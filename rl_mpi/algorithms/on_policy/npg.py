@@ -25,7 +25,7 @@ class NPG(TrustRegionAlgorithm):
         x = sqrt(2 δ / g·H⁻¹g) H⁻¹g
 
     which maximises g·x subject to x·Hx / 2 <= δ. A is the reward's advantage, or with a Lagrange multiplier λ it is
-    (A_reward - λ A_cost) / (1 + λ).
+    A_reward - λ A_cost, and then standardised.
     """
 
     config: NPGConfig

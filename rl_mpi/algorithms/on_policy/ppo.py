@@ -16,9 +16,13 @@ from rl_mpi.ops.distributions import Distribution
 from rl_mpi.ops.losses import clipped_surrogate
 
 
-class PPOConfig(SGDConfig):
+class ClippedConfig(SGDConfig):
     clip_ratio: Positive = 0.2
     """How far the probability ratio may leave 1 before a further change stops lowering the loss."""
+
+
+class PPOConfig(ClippedConfig):
+    """docs/method.md gives the reasons for the defaults that differ from those of the family."""
 
     steps_per_epoch: AutomaticCount = NOT_SET
     """The environment steps of an epoch over all ranks, rounded up to whole steps of all environments. Unset, it is
@@ -55,7 +59,7 @@ class PPOConfig(SGDConfig):
         config = super(PPOConfig, self.model_copy(update=chosen)).resolved(spec, ranks)
         # Each minibatch takes a step from every environment, so a very short epoch gets fewer than the default.
         most = config.steps_per_epoch // config.num_envs
-        counts = (name for name in ("pi_mini_batches", "num_mini_batches") if self.is_default(name))
+        counts = (name for name in ("pi_mini_batches", "num_mini_batches") if name not in self.model_fields_set)
         return config.model_copy(update={name: min(getattr(self, name), most) for name in counts})
 
 

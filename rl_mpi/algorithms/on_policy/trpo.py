@@ -1,6 +1,6 @@
 """Trust region policy optimisation: trpo, trpo-lag and trpo-pid, and primal-dual optimisation: pdo."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from rl_mpi.algorithms.on_policy.trust_region import (
     LineSearchConfig,
@@ -28,7 +28,7 @@ class TRPO(TrustRegionAlgorithm):
         maximise g·x    subject to x·Hx / 2 <= δ
 
     A line search then shortens x until the true KL divergence is within δ and the surrogate has not fallen. A is the
-    reward's advantage, or with a Lagrange multiplier λ it is (A_reward - λ A_cost) / (1 + λ).
+    reward's advantage, or with a Lagrange multiplier λ it is A_reward - λ A_cost, and then standardised.
     """
 
     config: TRPOConfig
@@ -42,6 +42,7 @@ class TRPO(TrustRegionAlgorithm):
 
 
 class PDOConfig(DualAscentConfig, TRPOConfig):
+    lagrange_rule: Literal["price", "additive"] = "additive"
     lagrange_lr: Positive = 0.05
     lagrange_damping: NonNegative = 0.0
 

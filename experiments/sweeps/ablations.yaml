@@ -1,0 +1,13 @@
+# For experiments/optima.py: ppo-lag without each part of the method in turn.
+alg: ppo-lag
+total_steps: 5e5
+grid:
+  seed: [0, 1, 2]
+  env: [SafetyTransmitter-v0, SafetyDelivery-v0, SafetyQueue-v0]
+cases:
+  - {preset: release-1}
+  - {lagrange_rule: additive}
+  - {price_kp: 0}
+  - {margin_errors: 0}
+  - {average_last: 0, check_final_policy: false}
+  - {check_final_policy: false}

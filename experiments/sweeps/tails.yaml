@@ -1,0 +1,13 @@
+# For experiments/optima.py: a cost that comes in 3% of the episodes, and the limits on the tail.
+env: SafetyAccident-v0
+grid:
+  seed: [0, 1, 2]
+cases:
+  - {alg: ppo-lag, total_steps: 2e6}
+  - env_kwargs: {rate: 0.5}
+    cost_limit: 3.5
+    risk: 0.1
+    grid: {constraint: [chance, cvar]}
+    cases:
+      - {alg: ppo-lag, total_steps: 2e6}
+      - {alg: sac-lag, total_steps: 1e5}

@@ -1,0 +1,77 @@
+"""--preset, and the defaults that depend on the task."""
+
+import json
+
+import pytest
+
+from rl_mpi import UsageError
+from rl_mpi.algorithms.registry import parse_config
+from rl_mpi.algorithms.validation import validate
+from rl_mpi.constraints.config import ConstraintConfig
+from rl_mpi.extend import PPO, PPOConfig
+from rl_mpi.tasks.loading import load_task
+from tests.helpers import ROOT, run
+
+
+def resolved(env="SafetyFuel-v0", alg="ppo-lag", **options):
+    return validate(parse_config({"alg": alg, "env": env, **options}), load_task(env, {}), ranks=1)
+
+
+def test_the_first_releases_preset_gives_the_options_that_its_run_recorded():
+    then = json.loads((ROOT / "tests/format_1/on_policy/config.json").read_text())["options"]
+    now = resolved(preset="release-1").model_dump(mode="json")
+    names = "activation", "gamma", "pi_lr", "final_std", "min_std", "lagrange_lr"
+    assert [now[name] for name in names] == [then[name] for name in names]
+    assert (now["num_envs"], now["steps_per_epoch"], now["train_pi_iterations"]) == (16, 4096, 8)
+    assert (now["lagrange_rule"], now["noise_free_envs"], now["average_last"], now["std_fade"]) == ("additive", 0, 0, 0)
+
+
+def test_a_given_option_wins_over_a_preset_even_if_it_equals_the_default():
+    options = {"alg": "ppo-lag", "env": "SafetyAntVelocity-v1", "preset": "tuned"}
+    assert parse_config(options).pi_lr == 1e-3
+    assert parse_config(options | {"pi_lr": 2e-3}).pi_lr == PPOConfig.model_fields["pi_lr"].default
+
+
+def test_an_unknown_preset_is_refused_with_the_nearest_name():
+    with pytest.raises(UsageError, match=r"Unknown preset tunned\. Did you mean tuned"):
+        resolved(preset="tunned")
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "expected"),
+    [
+        ("SafetyFuel-v0", {}, (0.99, 4096, 32, 0)),
+        ("SafetyRing-v0", {"total_steps": 2e6}, (0.99, 8192, 64, 0.55)),
+        ("SafetyHopperVelocity-v1", {}, (0.995, 4096, 32, 0.9)),
+        ("Pendulum-v1", {"total_steps": 2e6}, (0.99, 8192, 16, 0.55)),
+        ("CartPole-v1", {"steps_per_epoch": 64}, (0.995, 64, 16, None)),
+    ],
+)
+def test_ppos_defaults_follow_the_run_and_the_task(env, options, expected):
+    config = resolved(env, alg="ppo", **options)
+    assert (config.gamma, config.steps_per_epoch, config.num_envs, config.init_min_std) == expected
+
+
+def test_a_gain_of_the_additive_rule_chooses_that_rule():
+    assert [resolved(**options).lagrange_rule for options in ({}, {"lagrange_lr": 0.02})] == ["price", "additive"]
+
+
+class RiskyConfig(PPOConfig):
+    risk: float = 2.5
+
+
+class Risky(PPO):
+    config: RiskyConfig
+
+
+def test_a_users_own_option_keeps_its_meaning_although_a_suffix_has_one_of_that_name():
+    config = resolved(alg=f"{__name__}:Risky-lag")
+    assert isinstance(config, ConstraintConfig)
+    assert config.risk == 2.5
+
+
+@pytest.mark.parametrize(("first", "second"), [("trpo", "ppo-lag"), ("ddpg", "td3-lag")])
+def test_a_warm_start_takes_the_options_whose_defaults_differ_from_its_source(tmp_path, capsys, first, second):
+    run(tmp_path / "first", first)
+    run(tmp_path / "second", second, init_from=tmp_path / "first")
+    assert "--init-from" not in capsys.readouterr().err

@@ -1,0 +1,74 @@
+"""The price steers an imagined learner, which moves towards the best policy for the present price.
+
+Its return is 2 sqrt(cost). So the best policy has the cost 1 / price², and the limit 4 needs the price 0.5.
+"""
+
+import numpy as np
+import pytest
+
+from rl_mpi.constraints.price import PriceMultiplier
+from rl_mpi.constraints.target import MovingTarget
+
+
+def steered(*, limit=4.0, epochs=200, rewards=1.0, costs=1.0, shift=0.0, chance=1.0, noise_cost=0.0, is_noise=False):
+    """The learner's last cost, and the last price, both in the unscaled units. A cost comes with this `chance`."""
+    multiplier, rng = PriceMultiplier(np.array([limit * costs]), ki=12, kp=1, kd=0), np.random.default_rng(0)
+    multiplier.target, cost, episodes = np.array([limit * costs]), 1.0, 200_000 // epochs
+    for _ in range(epochs):
+        returns = np.full((episodes, 1), (2 * np.sqrt(cost) + shift) * rewards)
+        spent = (cost + noise_cost) * costs * (rng.random((episodes, 1)) < chance) / chance
+        multiplier.steer(returns, spent, 1 / epochs, due_to_noise=np.array([is_noise]))
+        price = multiplier.price[0] * costs / rewards
+        cost += (min(1 / max(price, 1e-9) ** 2, 20) - cost) * (1 - np.exp(-20 / epochs))
+    return cost, price
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"rewards": 1e6},
+        {"rewards": 1e-3},
+        {"costs": 1e6},
+        {"costs": 1e-3},
+        {"shift": -1000},
+        {"epochs": 50},
+        {"epochs": 800},
+    ],
+    ids=str,
+)
+def test_it_finds_the_true_price_in_any_units_and_with_any_length_of_an_epoch(changes):
+    assert steered(**changes) == pytest.approx((4, 0.5), rel=0.01)
+
+
+def test_a_rare_cost_settles_at_its_limit_although_most_epochs_have_none():
+    assert steered(epochs=2000, chance=0.005)[0] == pytest.approx(4, rel=0.2)
+
+
+def test_a_limit_that_does_not_bind_has_the_price_0():
+    assert steered(limit=100) == pytest.approx((20, 0))
+
+
+def test_a_limit_of_0_drives_the_cost_down():
+    assert steered(limit=0)[0] < 0.05
+
+
+def test_the_cost_of_the_noise_itself_does_not_wind_the_price_up():
+    assert steered(noise_cost=5, is_noise=True)[1] < 0.5 < 1.5 < steered(noise_cost=5)[1]
+
+
+def target_after(exploring, noise_free, progress, spread=0.0):
+    target, signs = MovingTarget(1, standard_errors=2), np.resize([-1.0, 1.0], (400, 1))
+    target.add(exploring + spread * signs, noise_free + spread * signs, elapsed=0.01)
+    return target.value(np.array([100.0]), progress, episodes_in_run=2000)[0]
+
+
+def test_the_target_lies_below_the_limit_by_two_errors_of_the_measured_cost():
+    assert target_after(100, 100, progress=1, spread=40) == pytest.approx(100 - 2 * (40 / 400**0.5 + 0.5))
+
+
+@pytest.mark.parametrize(
+    ("noise_free", "progress", "expected"), [(110, 1, 89), (90, 1, 109), (20, 1, 114), (110, 0.4, 99), (90, 0.6, 104)]
+)
+def test_late_in_a_run_the_target_allows_for_what_the_noise_does_to_the_cost(noise_free, progress, expected):
+    assert target_after(100, noise_free, progress) == pytest.approx(expected)

@@ -1,0 +1,71 @@
+"""The policy that a run ends with: the mean of the last weights, and its correction."""
+
+import pytest
+import torch
+
+from rl_mpi import Run, Stopped, fit
+from rl_mpi.storage.checkpoints import Checkpoints
+from rl_mpi.storage.directory import RunDirectory
+from rl_mpi.tasks import fuel
+from rl_mpi.training.final_policy import Measured, choose
+from tests.helpers import leaves, progress, run
+
+
+def chosen_cost(costs, error=0.0):
+    """Each policy has one weight, which is both its cost and its return. The limit is 1."""
+
+    def measure(policy):
+        cost = policy["actor"]["weight"].item()
+        return Measured(policy, cost, cost - 1, cost - 1 - error, cost - 1 + error)
+
+    return choose([{"actor": {"weight": torch.tensor(cost)}} for cost in costs], measure).mean_return
+
+
+@pytest.mark.parametrize(
+    ("costs", "error", "expected"),
+    [
+        ([0.98, 0.999], 0, 0.98),  # It is near the limit.
+        ([1.05, 0.5], 0.1, 1.05),  # It is not clearly above the limit.
+        ([0.5, 0.7], 0.2, 0.5),  # The measurement is too coarse to look for a better one.
+        ([1.5, 1.2, 2.0], 0, 1.2),  # None is within the limit.
+        ([0.5], 0, 0.5),
+    ],
+)
+def test_a_policy_is_kept_unless_the_evidence_is_clear(costs, error, expected):
+    assert chosen_cost(costs, error) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("costs", [[1.3, 0.8, 0.2], [0.7, 1.4], [0.9, 0.8]])
+def test_a_policy_that_is_off_the_limit_is_replaced_by_a_blend_just_within_it(costs):
+    assert 0.96 < chosen_cost(costs, error=0.01) <= 0.99
+
+
+def policy_of(directory, name="last"):
+    return Checkpoints(RunDirectory(directory)).load(name)["policy"]["actor"]
+
+
+def test_a_run_ends_with_the_mean_of_its_last_weights_even_if_it_was_stopped_among_them(tmp_path):
+    options = {"average_last": 0.7, "check_final_policy": False, "keep_freq": 1}
+    with pytest.raises(Stopped):
+        run(tmp_path, **options, max_time=1e-9)
+    with pytest.raises(Stopped):
+        Run(tmp_path).resume(progress="quiet", max_time=1e-9)
+    Run(tmp_path).resume(progress="quiet")
+    kept, last = [policy_of(tmp_path, epoch) for epoch in (2, 3, 4)], policy_of(tmp_path)
+    assert leaves(last) != leaves(kept[-1])
+    for name, weight in last.items():
+        if isinstance(weight, torch.Tensor):
+            torch.testing.assert_close(weight, sum(policy[name] for policy in kept) / 3)
+
+
+def test_a_limit_that_is_out_of_reach_is_named_as_such(tmp_path, capsys):
+    run(tmp_path, cost_limit=1e-4)
+    assert "No policy that this run found keeps its cost limit" in capsys.readouterr().err
+
+
+def test_the_defaults_land_on_the_limit_of_fuel_and_log_the_cost_without_noise(tmp_path):
+    report = fit("ppo-lag", "SafetyFuel-v0", run_dir=tmp_path, total_steps=2e5, progress="quiet").evaluate(episodes=32)
+    assert report["return_mean"] > 0.97 * fuel.best_return(20, 5)
+    assert report["cost_mean"][0] <= 5
+    early = progress(tmp_path)[2]
+    assert float(early["NoiseFree/EpCosts"]) < float(early["EpCosts/Mean"]) - 2
