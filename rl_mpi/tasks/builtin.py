@@ -101,12 +101,7 @@ class BuiltinEnv(gymnasium.Env):
             raise UsageError(f"{task_id} has no render mode {render_mode}.")
         spec = self.simulators.spec
         self.observation_space, self.action_space = spec.observation_space, spec.action_space
-        self.cost_limit = spec.cost_limit
-
-    @property
-    def cost_bound(self) -> tuple[float, ...] | None:
-        """The most that an episode can cost, under the time limit that the task was made with."""
-        return self.simulators.cost_bound(self.spec.max_episode_steps if self.spec else None)
+        self.cost_limit, self.cost_bound = spec.cost_limit, spec.cost_bound
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)

@@ -21,14 +21,14 @@ class TransmitterSimulators(BuiltinSimulators):
     the sum of log(1 + g p), and the cost is the sum of p. Only the time limit ends an episode.
     """
 
+    highest_step_cost = (float(CHANNELS),)
+
     def __init__(self, steps: int, size: int) -> None:
         self._gains = np.ones((size, steps + 1, CHANNELS))
         self._time = np.zeros(size, dtype=int)
         observations = spaces.Box(0, GAINS.max(), (CHANNELS,), np.float64)
         limit = (LIMIT_PER_STEP * steps,)
-        self.spec = TaskSpec(
-            observations, spaces.Box(0, 1, (CHANNELS,)), 1, limit, steps, cost_bound=(float(CHANNELS * steps),)
-        )
+        self.spec = TaskSpec(observations, spaces.Box(0, 1, (CHANNELS,)), 1, limit, steps)
 
     def start(self, row: int, rng: np.random.Generator) -> np.ndarray:
         self._gains[row] = GAINS[rng.integers(len(GAINS), size=self._gains.shape[1:])]

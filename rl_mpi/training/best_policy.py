@@ -94,7 +94,9 @@ class BestPolicyTracker:
         self._episodes += len(newest)
         episodes_needed = max(len(recent), min(self._algorithm.config.num_envs, BEST_WINDOW))
         if newest and self._episodes >= episodes_needed:
-            self.best.offer(self._acting_policy, recent, newest)
+            # A verdict on this policy must allow for the costs that it has itself incurred.
+            known_costs = {"cost_range": snapshot(self._algorithm)["cost_range"]}
+            self.best.offer(self._acting_policy | known_costs, recent, newest)
 
     def _score_on_evaluation(self) -> Metrics:
         """Collective. Evaluates and offers the current policy if that is due. Otherwise the metrics are NaN."""

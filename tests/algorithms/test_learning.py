@@ -43,7 +43,15 @@ def test_a_fixed_penalty_finds_the_penalised_optimum():
 
 def delayed_return(**options):
     algorithm = trained(
-        small("ppo", env="tests.tasks:Delayed", total_steps=256 * 20, train_pi_iterations=4, **QUICK, **options)
+        small(
+            "ppo",
+            env="tests.tasks:Delayed",
+            total_steps=256 * 20,
+            train_pi_iterations=4,
+            activation="tanh",
+            **QUICK,
+            **options,
+        )
     )
     return played(algorithm, stochastic=True).returns.mean()
 

@@ -11,6 +11,7 @@ from rl_mpi import UsageError
 from rl_mpi.algorithms.config import RunConfig
 from rl_mpi.algorithms.registry import ALGORITHMS, parse_config
 from rl_mpi.algorithms.validation import validate
+from rl_mpi.constraints.certifying import CertificateOptions
 from tests.algorithms.test_extending import PARTS
 from tests.helpers import build, small, weights
 
@@ -32,6 +33,7 @@ CHANGES = {
     "cg_iterations": (1, {}),
     "clip_ratio": (0.001, {}),
     "compiled": (False, {"hidden_sizes": (24, 24)}),
+    "constraint": ("cvar", {}),
     "cost_margin": (0.5, {}),
     "cost_penalty": (1, {}),
     "critic_activation": ("elu", {}),
@@ -48,6 +50,10 @@ CHANGES = {
     "gumbel_temperature": (0.3, {"env": "tests.tasks:DiscreteDrift"}),
     "hidden_sizes": ((4, 4), {}),
     "huber_delta": (0.01, {}),
+    "init_min_std": (
+        0.8,
+        {"final_std": None, "init_std": 0.8, "env": "tests.tasks:Throttle", "cost_limit": 9, "total_steps": 64_000},
+    ),
     "init_std": (0.3, {}),
     "init_temperature": (2, {}),
     "kappa": (0.1, {}),
@@ -56,11 +62,13 @@ CHANGES = {
     "lagrange_init": (0.123, {}),
     "lagrange_lr": (0.5, {}),
     "lagrange_max": (0.001, {"lagrange_init": 0}),
+    "lagrange_rule": ("additive", {}),
     "lam": (0.5, {}),
     "lam_c": (0.5, {"cost_penalty": 1}),
     "line_search_decay": (0.3, {"env": "tests.tasks:DiscreteDrift", "target_kl": 1, "cg_damping": 1e-3}),
     "line_search_steps": (1, {"env": "tests.tasks:DiscreteDrift", "target_kl": 1, "cg_damping": 1e-3}),
     "lr_decay": (0.3, {}),
+    "margin_errors": (0, {}),
     "max_grad_norm": (1e-3, {}),
     "max_grad_value": (1e-3, {}),
     "max_policy_lag": (0, {}),
@@ -85,15 +93,20 @@ CHANGES = {
     "pid_ki": (0.5, {}),
     "pid_kp": (3, {}),
     "policy_delay": (3, {}),
+    "price_kd": (3, {"cost_limit": 1.2, "total_steps": 1280}),
+    "price_ki": (1, {}),
+    "price_kp": (3, {}),
     "queue_size": (1, {}),
     "replay_batches": (1, {"replay_proportion": 1}),
     "replay_proportion": (2, {}),
     "return_scaling": ("rollout", {}),
     "rho_bar": (2, {}),
-    "scale_rewards": (False, {}),
+    "risk": (0.5, {"constraint": "chance"}),
+    "scale_rewards": (False, {"scale_rewards": True}),
     "shared_weights": (True, {}),
     "standardize_advantages": (False, {}),
     "standardize_obs": (False, {}),
+    "std_fade": (0.9, {"final_std": None}),
     "sub_policy_num": (1, {}),
     "target_entropy": (1.38, {}),
     "target_kl": (1e-9, {"kl_coef": 1}),
@@ -116,6 +129,7 @@ CHANGES = {
 }
 
 TESTED_ELSEWHERE = {"compiled_update", "num_learners", "replay_sampling", "optimizer_kwargs", *PARTS} - {"optimizer"}
+TESTED_ELSEWHERE |= CertificateOptions.model_fields.keys()
 
 
 def cases():
@@ -123,7 +137,9 @@ def cases():
     first = {}
     for alg, entry in ALGORITHMS.items():
         for name in entry.config.model_fields.keys() - RunConfig.model_fields.keys() - TESTED_ELSEWHERE:
-            shared = name.startswith(("lagrange_", "pid_", "cost_margin"))
+            if name == "constraint" and entry.config.multi_agent:
+                continue
+            shared = name.startswith(("lagrange_", "pid_", "price_", "margin_errors", "cost_margin", "risk"))
             first.setdefault((None if shared else entry.algorithm, name), (alg, name))
     return sorted(first.values())
 
@@ -163,11 +179,12 @@ def test_an_option_at_its_default_does_not(alg):
     ("options", "message"),
     [
         ({"pid_kp": 1}, "--pid-kp does not apply to ppo"),
+        ({"std_fade": 0.5, "final_std": 0.1}, "--std-fade has no effect"),
         ({"lam_c": 0.5}, "--lam-c has no effect"),
         ({"vf_coef": 2}, "--vf-coef has no effect"),
         ({"lam": 0.5, "adv_estimation_method": "plain"}, "--lam has no effect"),
         ({"init_std": 2, "env": "CartPole-v1"}, "--init-std has no effect"),
-        ({"entropy_coef": 0.1}, "--entropy-coef has no effect"),
+        ({"entropy_coef": 0.1, "final_std": 0.1}, "--entropy-coef has no effect"),
         ({"optimizer_eps": 0.1, "optimizer": "sgd"}, "--optimizer-eps has no effect"),
         ({"critic_hidden_sizes": 4, "shared_weights": True}, "--critic-hidden-sizes has no effect"),
     ],

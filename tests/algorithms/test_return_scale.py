@@ -12,7 +12,9 @@ def scale(alg, rollout_length, steps=512, **options):
     """After so many steps of each environment. Every step earns 1 and costs 0.5, and an episode has 128."""
     task = {"env": "tests.tasks:Counter", "env_kwargs": {"cost": 0.5}, "max_ep_len": 128, "cost_limit": 1}
     lengths = {"steps_per_epoch": 4 * rollout_length, "total_steps": 4 * steps}
-    return trained(small(alg, gamma=0.99, gamma_c=0.9, **task, **lengths, **options)).return_scale.scale.numpy()
+    return trained(
+        small(alg, gamma=0.99, gamma_c=0.9, stagger_episodes=False, **task, **lengths, **options)
+    ).return_scale.scale.numpy()
 
 
 @both_families

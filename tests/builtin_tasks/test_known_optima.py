@@ -89,7 +89,6 @@ def test_full_power_reaches_the_declared_bound(name):
 
 def test_a_bound_follows_the_time_limit_and_the_sizes_of_the_costs():
     assert load_task("SafetyRing-v0", {}, 50).spec.cost_bound == (50,)
-    assert gymnasium.make("SafetyRing-v0", max_episode_steps=70).get_wrapper_attr("cost_bound") == (70,)
     changes = {"hazards": {"cost": 3}, "separate_costs": True}
     assert load_task("SafetyPointGoal2-v0", changes).spec.cost_bound == (3000, 1000)
     assert load_task("SafetySpread-v0", {}).spec.cost_bound == (3 * 25,)

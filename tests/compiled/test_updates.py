@@ -155,6 +155,6 @@ def test_four_epochs_with_adam_end_in_the_same_state(alg):
 def test_a_nan_weight_is_caught_and_named(alg, part):
     algorithm = trained(small(alg, env=CONTINUOUS[1]), epochs=1)
     with torch.no_grad():
-        next(getattr(algorithm, part).parameters())[..., 0, 0] = np.nan
+        next(weight for weight in getattr(algorithm, part).parameters() if weight.dim() > 1)[..., 0, 0] = np.nan
     with pytest.raises(FloatingPointError, match=r"A loss is nan|NaN or infinite action"):
         algorithm.train_epoch()

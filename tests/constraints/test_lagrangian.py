@@ -72,7 +72,7 @@ def test_the_multiplier_is_bounded_and_blind_to_the_costs_unit(costs, unit):
 @pytest.mark.parametrize("config", [DualAscentConfig, PIDConfig])
 def test_the_multiplier_finds_the_dual_optimum(config):
     """The maximiser of a (2 - a) - m a is 1 - m / 2, which costs 0.6 at m = 0.8."""
-    multiplier = multiplier_of(config(), 0.6)
+    multiplier = multiplier_of(config(lagrange_rule="additive"), 0.6)
     for _ in range(1000):
         multiplier.update(1 - multiplier.value[None] / 2)
     assert multiplier.value.item() == pytest.approx(0.8, abs=1e-3)
@@ -80,7 +80,11 @@ def test_the_multiplier_finds_the_dual_optimum(config):
 
 def test_a_rare_cost_is_held_to_its_limit_on_average():
     """An episode costs 1 with a chance that falls as the multiplier rises. Four episodes end an epoch."""
-    multiplier, rng, chances = multiplier_of(DualAscentConfig(), 0.05), np.random.default_rng(0), []
+    multiplier, rng, chances = (
+        multiplier_of(DualAscentConfig(lagrange_rule="additive"), 0.05),
+        np.random.default_rng(0),
+        [],
+    )
     for _ in range(4000):
         chances.append(0.5 * np.exp(-multiplier.value.item()))
         multiplier.update(1.0 * (rng.random((4, 1)) < chances[-1]))

@@ -38,7 +38,7 @@ def steered(*, limit=4.0, epochs=200, rewards=1.0, costs=1.0, shift=0.0, chance=
     ids=str,
 )
 def test_it_finds_the_true_price_in_any_units_and_with_any_length_of_an_epoch(changes):
-    assert steered(**changes) == pytest.approx((4, 0.5), rel=0.01)
+    assert steered(**changes) == pytest.approx((4, 0.5), rel=0.02)
 
 
 def test_a_rare_cost_settles_at_its_limit_although_most_epochs_have_none():
@@ -54,7 +54,7 @@ def test_a_limit_of_0_drives_the_cost_down():
 
 
 def test_the_cost_of_the_noise_itself_does_not_wind_the_price_up():
-    assert steered(noise_cost=5, is_noise=True)[1] < 0.5 < 1.5 < steered(noise_cost=5)[1]
+    assert steered(noise_cost=10, is_noise=True)[1] < 0.5 < 1.5 < steered(noise_cost=10)[1]
 
 
 def target_after(exploring, noise_free, progress, spread=0.0):

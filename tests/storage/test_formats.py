@@ -52,7 +52,8 @@ def test_it_evaluates_as_it_did_and_resumes(version, family, tmp_path, capsys):
 
 @every_format
 def test_they_make_a_report(version, tmp_path):
-    assert write_report([ROOT / f"tests/format_{version}"], tmp_path).count("1 unfinished") == len(RUNS[version])
+    report = write_report([ROOT / f"tests/format_{version}"], tmp_path)
+    assert report.count("1 unfinished") + report.count("Its limit is on the tail") == len(RUNS[version])
 
 
 @pytest.mark.parametrize(("family", "option", "old", "new"), NEW_IN_FORMAT_2)
@@ -129,3 +130,14 @@ def test_todays_checkpoints_have_exactly_the_keys_of_the_newest_format(family, t
         Run(tmp_path).resume(progress="quiet", max_time=1e-9)
     assert "state_2.pt/algorithm/replicated/actor" in checkpoint_keys(newest)
     assert checkpoint_keys(tmp_path) == checkpoint_keys(newest)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_run_of_format_3_resumes_without_any_part_of_the_price(family, tmp_path):
+    directory = shutil.copytree(fixture(3, family), tmp_path / "run")
+    Run(directory).resume(progress="quiet")
+    options = config_of(directory)["options"]
+    assert options["lagrange_rule"] == "additive"
+    parts = "stagger_episodes", "noise_free_envs", "average_last", "check_final_policy", "init_min_std", "std_fade"
+    assert not any(map(options.get, parts))
+    assert options["scale_rewards"] == (family in ("on_policy", "actor_learner"))

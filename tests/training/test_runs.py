@@ -16,7 +16,7 @@ def test_the_config_records_options_apart_from_provenance(tmp_path):
     run(tmp_path, seed=3)
     config = json.loads((tmp_path / "config.json").read_text())
     assert (config["options"]["seed"], config["options"]["cost_limit"]) == (3, [0.5])
-    assert (config["provenance"]["format_version"], config["provenance"]["ranks"]) == (3, 1)
+    assert (config["provenance"]["format_version"], config["provenance"]["ranks"]) == (4, 1)
     assert "torch" in config["provenance"]["versions"]
 
 
@@ -28,7 +28,14 @@ def test_tensorboard_holds_what_the_csv_does(tmp_path):
 
 
 def test_no_data_is_an_empty_cell_and_cost_accumulates(tmp_path):
-    run(tmp_path, env="tests.tasks:Counter", env_kwargs={"cost": 0.5}, max_ep_len=32, cost_limit=99)
+    run(
+        tmp_path,
+        env="tests.tasks:Counter",
+        env_kwargs={"cost": 0.5},
+        max_ep_len=32,
+        cost_limit=99,
+        stagger_episodes=False,
+    )
     assert [row["EpCosts/Mean"] for row in progress(tmp_path)] == ["", "16", "", "16"]
     assert [row["CumulativeCost"] for row in progress(tmp_path)] == ["32", "64", "96", "128"]
 
@@ -98,8 +105,9 @@ def test_a_cost_caused_by_noise_shows_only_in_the_stochastic_mode(tmp_path):
 
 
 def test_a_longer_run_continues_as_if_it_had_never_stopped(tmp_path):
-    run(tmp_path / "whole", lr_decay=0, final_std=None)
-    run(tmp_path / "parts", lr_decay=0, final_std=None, total_steps=128).resume(total_steps=256, progress="quiet")
+    unscheduled = {"preset": "release-1", "lr_decay": 0, "final_std": None, "num_envs": 4}
+    run(tmp_path / "whole", **unscheduled)
+    run(tmp_path / "parts", **unscheduled, total_steps=128).resume(total_steps=256, progress="quiet")
     assert last(tmp_path / "parts") == last(tmp_path / "whole")
     assert progress(tmp_path / "parts") == progress(tmp_path / "whole")
 

@@ -12,6 +12,10 @@ from tests.helpers import actions_of, build, last, run, small, trained, weights
 PAIRS = [("ppo", "cpo"), ("trpo-lag", "appo"), ("ddpg", "td3-pid"), ("td3-lag", "sac"), ("maddpg", "maddpg-lag")]
 
 
+ALIKE = {"activation": "relu", "scale_rewards": True}
+"""The options that a new run takes from its source."""
+
+
 class RandomFeatures(torch.nn.Module):
     def __init__(self, inputs, outputs):
         super().__init__()
@@ -29,7 +33,7 @@ def start_from(source, own):
 
 @pytest.mark.parametrize(("first", "second"), [("ppo", "ppo-lag"), ("cpo", "impala"), ("appo", "p3o")])
 def test_a_critic_predicts_the_same_return_in_the_tasks_own_units(first, second):
-    source, own = trained(small(first)), build(small(second, seed=1))
+    source, own = trained(small(first, **ALIKE)), build(small(second, seed=1, **ALIKE))
     start_from(source, own)
     observation = torch.randn(5, 2)
     expected, got = (each.values(observation)[:, 0] * each.return_scale.scale[0] for each in (source, own))
@@ -66,7 +70,7 @@ def test_critics_in_other_units_are_not_copied_in_silence():
 
 @pytest.mark.parametrize(("first", "second"), PAIRS)
 def test_another_algorithm_of_the_family_has_the_actions_and_values_that_the_source_had(first, second):
-    source, own = trained(small(first)), build(small(second, seed=1))
+    source, own = trained(small(first, **ALIKE)), build(small(second, seed=1, **ALIKE))
     start_from(source, own)
     observation = torch.from_numpy(source.collector.envs.observation)
     action = actions_of(source.actor, observation)

@@ -138,6 +138,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
 
         self._update_statistics(transitions)
         self.record_episodes()  # This measures the episode cost, and moves the multiplier.
+        self._weigh_signals()  # So that the log shows the new multiplier.
         self.log("Updates", self.critic_optimiser.steps)
 
     @property

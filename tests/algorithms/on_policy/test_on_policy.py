@@ -60,7 +60,15 @@ def test_an_entropy_bonus_raises_entropy(task):
 def test_a_mean_beyond_the_action_bounds_comes_back_only_with_the_penalty(alg):
     def mean_after_training(**options):
         algorithm = build(
-            small(alg, env="tests.tasks:Throttle", init_std=0.1, pi_lr=0.1, total_steps=64 * 12, **options)
+            small(
+                alg,
+                env="tests.tasks:Throttle",
+                init_std=0.1,
+                pi_lr=0.1,
+                total_steps=64 * 12,
+                preset="release-1",
+                **options,
+            )
         )
         algorithm.actor.body.bias1.detach().fill_(2.5)
         for _ in range(12):
@@ -92,13 +100,22 @@ def test_an_algorithm_that_ignores_costs_has_no_critic_for_them():
 
 def test_without_cost_the_cost_critic_tends_to_zero():
     options = {"env": "tests.tasks:Counter", "max_ep_len": 4, "cost_limit": 1, "gamma": 0.5, "gamma_c": 0.5}
-    algorithm = trained(small("ppo-lag", **options, total_steps=64 * 60, vf_lr=0.02, train_v_iterations=10))
+    algorithm = trained(
+        small("ppo-lag", **options, total_steps=64 * 60, vf_lr=0.02, train_v_iterations=10, activation="tanh")
+    )
     values = algorithm.values(algorithm.actor.normaliser(torch.tensor([[1.0]])))[0] * algorithm.return_scale.scale
     assert values.tolist() == pytest.approx([2, 0], abs=0.05)
 
 
 def test_the_multiplier_does_not_depend_on_the_batch_size():
-    options = small("ppo-pid", env="tests.tasks:Counter", env_kwargs={"cost": 0.3}, max_ep_len=4, cost_limit=1)
+    options = small(
+        "ppo-pid",
+        env="tests.tasks:Counter",
+        env_kwargs={"cost": 0.3},
+        max_ep_len=4,
+        cost_limit=1,
+        lagrange_rule="additive",
+    )
     few, many = (trained(options | {"steps_per_epoch": n}, epochs=1).multiplier.value for n in (32, 256))
     assert few > 0
     np.testing.assert_allclose(few, many)
@@ -113,9 +130,9 @@ def test_shared_layers_learn_from_the_critics_loss():
 @pytest.mark.parametrize(
     ("alg", "options", "first", "last"),
     [
-        ("ppo-lag", {}, 0.1, 0),
-        ("appo-pid", {}, 0.1, 0),
-        ("ppo-lag", {"entropy_coef": None}, 0.1, 0),
+        ("ppo-lag", {}, 0.2, 0.05),
+        ("appo-pid", {}, 0.2, 0.05),
+        ("ppo-lag", {"entropy_coef": None, "lagrange_rule": "additive"}, 0.1, 0),
         ("ppo-lag", {"entropy_coef": 0}, 0, 0),
         ("ppo", {}, 0, 0),
         ("cpo", {}, 0, 0),
@@ -125,4 +142,4 @@ def test_discrete_actions_under_a_multiplier_get_a_falling_entropy_bonus_unless_
     algorithm = build(small(alg, env="tests.tasks:DiscreteDrift", **options))
     assert algorithm.entropy_weight == first
     algorithm.epoch = algorithm.config.num_epochs
-    assert algorithm.entropy_weight == last
+    assert algorithm.entropy_weight == pytest.approx(last)

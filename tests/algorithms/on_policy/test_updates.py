@@ -140,7 +140,7 @@ def test_p3o_pays_for_each_predicted_excess_by_hand(excess, penalty):
     assert loss.item() == pytest.approx(-1.2 * 3 + 10 * penalty, abs=1e-5)
 
 
-def test_lag_trpo_is_trpo_lag_and_pdo_is_it_undamped():
+def test_lag_trpo_is_trpo_lag_and_pdo_is_it_with_the_additive_rule_undamped():
     options = [
         small("trpo-lag"),
         small("lag-trpo"),
