@@ -5,11 +5,8 @@ cases:
   - grid:
       env: [SafetyFuel-v0, SafetyMine-v0, SafetyTransmitter-v0, SafetyDelivery-v0, SafetyQueue-v0]
     cases:
-      - total_steps: 5e5
-        grid:
-          alg: [ppo-lag, ppo-pid, npg-lag, npg-pid, trpo-lag, trpo-pid, focops, cup, impala-lag, impala-pid, appo-lag, appo-pid]
-      - total_steps: 1e6  # Its epochs are eight times as long.
-        grid: {alg: [iwpg-lag, iwpg-pid]}
+      - grid: {alg: [ppo-lag, trpo-lag, npg-lag, impala-lag, appo-lag, focops, cup, iwpg-lag]}
+      - grid: {alg: [ppo-pid, trpo-pid, npg-pid, impala-pid, appo-pid, iwpg-pid]}
   - total_steps: 3e4  # The best policies of the other two tasks are random ones, and these algorithms' are not.
     grid:
       env: [SafetyFuel-v0, SafetyTransmitter-v0, SafetyDelivery-v0]

@@ -4,5 +4,5 @@ env: SafetyPointGoal1-v0
 total_steps: 1e7
 eval_episodes: 2048
 cases:
-  - grid: {seed: [0, 1, 2]}
-  - {certify: true, eval_episodes: 0, seed: 0}
+  - grid: {seed: [3, 4, 5]}
+  - {certify: true, eval_episodes: 0, seed: 3}

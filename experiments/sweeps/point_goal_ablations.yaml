@@ -2,6 +2,7 @@
 alg: ppo-lag
 env: SafetyPointGoal1-v0
 total_steps: 1e7
+seed: 3
 eval_episodes: 1024
 cases:
   - {preset: release-1}
@@ -11,4 +12,3 @@ cases:
   - {gamma: 0.995}
   - {init_min_std: 0}
   - {std_fade: 0}
-  - {noise_free_envs: 0}

@@ -229,7 +229,7 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, CertificateOptions, RunCon
         if self.check_final_policy:
             require_limit(spec.num_costs, self.cost_limit, needed_by="--check-final-policy")
         self.refuse_unused_certificate_options()
-        if self.certify:
+        if self.is_certifying:
             Claim.of(self, cost_statistic(self, self.cost_limit or ()), spec)
 
     def memory_needs(self, spec: TaskSpec, ranks: int) -> dict[str, int]:

@@ -22,13 +22,14 @@ _TUNED_PPO_ON_VELOCITY = {
     "vf_lr": 2e-3,
     "target_kl": 0,
     "gamma": 0.995,
-    "lam": 0.95,
 }
-_TUNED_LEARNED_STD = {"init_min_std": 0.9, "std_fade": 0.5}
+_TUNED_LEARNED_STD = {"std_fade": 0.5}
 
 
 def preset_options(config: type[AlgorithmConfig], options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that `options["preset"]` stands for, given the algorithm's `config` and the other `options`."""
+    if config.has_users_default("preset"):  # A user's method may have an option of its own with this name.
+        return {}
     match options.get("preset"):
         case None:
             return {}

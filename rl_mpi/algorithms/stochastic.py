@@ -27,7 +27,7 @@ from rl_mpi.ops.losses import action_bound_penalty
 from rl_mpi.ops.returns import gae
 from rl_mpi.ops.running_returns import running_returns
 
-PRICED_ENTROPY_COEFS = 0.2, 0.05
+PRICED_ENTROPY_COEFS = 0.03, 0.0
 """The automatic first and last --entropy-coef with a price and discrete actions."""
 _LEARNED_STD_OPTIONS = ("min_std", "init_min_std", "std_fade")
 
@@ -48,7 +48,7 @@ class StochasticConfig(AlgorithmConfig):
     """Bring advantages to mean 0 and standard deviation 1 over all ranks."""
     entropy_coef: NonNegative | None = None
     """The weight of the entropy bonus. Unset, it is 0, except with a Lagrange multiplier and discrete actions. Then it
-    falls from 0.2 to 0.05, or with --lagrange-rule additive from 0.1 (0.2 for pdo) to 0."""
+    falls to 0 from 0.03, or with --lagrange-rule additive from 0.1 (0.2 for pdo)."""
     final_entropy_coef: NonNegative | None = None
     """--entropy-coef moves linearly to this value by the end of the run. Unset, a given --entropy-coef is constant."""
     init_std: Positive = 1.0
@@ -83,7 +83,7 @@ class StochasticConfig(AlgorithmConfig):
 
     def delivers_sampled_actions(self, spec: TaskSpec) -> bool:
         """With discrete actions, the best policy within a limit is often a random one."""
-        return spec.actions.discrete and not self.certify  # A certificate is for the deterministic policy.
+        return spec.actions.discrete and not self.is_certifying  # A certificate is for the deterministic policy.
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         if spec.actions.discrete:

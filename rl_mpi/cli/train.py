@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_mpi.algorithms.config import RunConfig
-from rl_mpi.algorithms.registry import ALGORITHMS, lookup
+from rl_mpi.algorithms.registry import ALGORITHMS, lookup, parse_config
 from rl_mpi.cli.command import print_warnings
 from rl_mpi.cli.flags import HelpWanted, help_page, read_flags, refuse_words
 from rl_mpi.constraints.certifying import CertificateOptions
@@ -76,7 +76,7 @@ def train(arguments: Sequence[str], group: Group) -> int:
 def _exit_status(directory: Path, group: Group) -> int:
     """Collective. It is 3 if the run was trained with --certify and no policy passed, and otherwise 0."""
     run = RunDirectory(directory)
-    return 3 if group.on_root(lambda: run.read_options().get("certify") and not run.is_certified) else 0
+    return 3 if group.on_root(lambda: parse_config(run.read_options()).is_certifying and not run.is_certified) else 0
 
 
 def _dry_run(options: dict[str, Any], command: TrainCommand, ranks: int) -> None:

@@ -10,6 +10,7 @@ from rl_mpi.constraints import betting
 from rl_mpi.constraints.config import require_limit, require_one_per_cost
 from rl_mpi.constraints.statistics import CostStatistic
 from rl_mpi.core.options import Count, Options, PerCost, Real
+from rl_mpi.envs.budget import exceeds
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
 
@@ -29,6 +30,11 @@ class CertificateOptions(Options):
     """With --certify, the most that one episode can cost, for each cost. Unset, the task's `cost_bound` is used."""
     max_episodes: Annotated[Count, Field(le=1_000_000)] = 10_000
     """With --certify, the most episodes that are played to test one policy."""
+
+    @property
+    def is_certifying(self) -> bool:
+        """Whether --certify is given. A user's method may have an option of its own with that name."""
+        return self.certify and not self.has_users_default("certify")
 
     def refuse_unused_certificate_options(self) -> None:
         if not self.certify:
@@ -86,6 +92,15 @@ class Claim:
                     f"Even a policy without any cost needs about {fewest:,.0f} episodes for this certificate, and "
                     f"--max-episodes is {self.max_episodes:,}; raise that, to several times as many."
                 )
+
+    def require_bound_holds(self, highest_cost: np.ndarray) -> None:
+        """Raises a `UsageError` if an episode has had a cost above its bound."""
+        for index in np.flatnonzero(exceeds(highest_cost, self.cost_bound)):
+            raise UsageError(
+                f"An episode cost {highest_cost[index]:g}, although the cost bound is {self.cost_bound[index]:g}. A "
+                "certificate rests on that bound, so give a --cost-bound that no episode can exceed. A run that is "
+                "resumed accepts a new one."
+            )
 
     def margin(self, std: np.ndarray) -> np.ndarray:
         """How far below the limit to aim, if the statistic has this standard deviation from episode to episode."""

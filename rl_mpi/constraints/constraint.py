@@ -55,7 +55,7 @@ class Constraint:
         """The run's cost limits. They are infinite if it has none."""
         self.claim = None
         """With --certify, what the run has to prove at its end."""
-        if isinstance(config, CertificateOptions) and config.certify:
+        if isinstance(config, CertificateOptions) and config.is_certifying:
             self.claim = Claim.of(config, self.statistic, history.spec)
         margin = config.cost_margin if isinstance(config, ConstraintConfig) else 0
         self._aim = (1 - margin) * self.limit
@@ -135,10 +135,9 @@ class Constraint:
         progress = self._history.steps / total_steps
         multiplier.target = self._moving_target.value(self.target, progress, episodes_in_run)
         if exploring:
-            if (
-                multiplier.lowest_return == np.inf
-            ):  # The episodes of a warm-up move no price, but show the task's scale.
-                multiplier.lowest_return = float(self._history.remembered().returns[: len(exploring)].mean())
+            if not multiplier.has_started:  # The episodes of a warm-up move no price, but they show the task's scale.
+                first = self._history.remembered()
+                multiplier.start(first.returns.mean(axis=1), self._costs_of(first))
             returns = exploring.returns.mean(axis=1, keepdims=True)
             due_to_noise = self._moving_target.excess_is_due_to_noise(self.target, progress)
             multiplier.steer(returns, costs, elapsed, due_to_noise=due_to_noise)

@@ -17,6 +17,8 @@ SMOOTHING = 0.03
 """The share of the run over which the error is smoothed."""
 LARGEST_ERROR = 3.0
 """The error is the logarithm of a ratio, and is cut off at plus and minus this."""
+LEAST_SPREAD = 0.01
+"""Costs that vary by less than this share of their mean say nothing about the scale."""
 FIRST_LEVEL, LOWEST_LEVEL, HIGHEST_LEVEL = -1.5, -5.0, 4.0
 """The level is the logarithm of the price, on the task's own scale."""
 HIGHEST_LEVEL_FOR_NOISE = 0.0
@@ -34,8 +36,9 @@ class PriceMultiplier(Multiplier):
     saved: ClassVar = {
         "price": "price",
         "level": "level",
-        "lowest_return": "lowest_return",
+        "lowest_return": "_lowest_return",
         "highest_cost": "_highest_cost",
+        "least_scale": "_least_scale",
     }
     adaptive = True
 
@@ -45,13 +48,29 @@ class PriceMultiplier(Multiplier):
         self._ki, self._kp, self._kd = ki, kp, kd
         self.price = np.zeros(len(limit))
         self.level = np.full(len(limit), FIRST_LEVEL)
-        self.lowest_return = np.inf
+        self._lowest_return = np.inf
+        self._least_scale = np.zeros(len(limit))
         self._highest_cost = np.zeros(len(limit))
         self._recent = {
             "returns": RecentMoments(1, SMOOTHING),
             "costs": RecentMoments(len(limit), SMOOTHING),
             "latest_costs": RecentMoments(len(limit), SMOOTHING / 3),
         }
+
+    @property
+    def has_started(self) -> bool:
+        return self._lowest_return < np.inf
+
+    def start(self, returns: np.ndarray, costs: np.ndarray) -> None:
+        """Takes a first guess of the scale from the run's first episodes.
+
+        A policy that starts above its limit may have to give up return, and then never gains any to measure a scale by.
+        So there the scale is at least the spread of the returns divided by that of the costs.
+        """
+        self._lowest_return = float(returns.mean())
+        spread = costs.std(axis=0)
+        is_above = (costs.mean(axis=0) > self._limit) & (spread > LEAST_SPREAD * costs.mean(axis=0))
+        self._least_scale = np.divide(returns.std(), spread, out=np.zeros_like(spread), where=is_above)
 
     def steer(self, returns: np.ndarray, costs: np.ndarray, elapsed: float, *, due_to_noise: np.ndarray) -> None:
         """Moves the price, given the [episode, 1] returns and [episode, cost] costs of the share `elapsed` of the run.
@@ -95,11 +114,12 @@ class PriceMultiplier(Multiplier):
         """A guess of the price's size, which a constant added to every return does not change."""
         returns = self._recent["returns"]
         mean, std = returns.mean[0], np.sqrt(returns.variance[0])
-        self.lowest_return = min(self.lowest_return, float(mean - std / 2))
+        self._lowest_return = min(self._lowest_return, float(mean - std / 2))
         # If all returns are equal, any price above 0 gives the same policy.
-        return_size = (mean + std / 2 - self.lowest_return) or 1.0
+        return_size = (mean + std / 2 - self._lowest_return) or 1.0
         cost_size = self._highest_cost
-        return np.divide(return_size, cost_size, out=np.zeros_like(cost_size), where=cost_size > 0)
+        scale = np.divide(return_size, cost_size, out=np.zeros_like(cost_size), where=cost_size > 0)
+        return np.maximum(scale, self._least_scale)
 
     def state_dict(self) -> State:
         return super().state_dict() | {name: moments.state_dict() for name, moments in self._recent.items()}

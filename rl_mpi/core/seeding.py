@@ -24,7 +24,7 @@ class Purpose(IntEnum):
     REPLAY = 6
     SUB_POLICIES = 7
     TORCH = 8
-    CERTIFICATE_EPISODE = 11
+    CERTIFICATE_EPISODE = 9
 
 
 def generator(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:
@@ -38,9 +38,11 @@ def generator(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:
 def episode_seed(seed: int, purpose: Purpose, *key: int) -> int:
     """Returns the seed with which to reset an environment. It has 31 bits, which any simulator accepts.
 
-    Its last two bits are those of the purpose, so training, the selection of the best policy, evaluation and
-    certificates never share an episode.
+    Its last two bits are the purpose, so training, the selection of the best policy and evaluation never share an
+    episode. A certificate must hold for all of a task's seeds, so its seeds have no fixed bits.
     """
     random_32_bits = np.random.SeedSequence(seed, spawn_key=(purpose, *key)).generate_state(1)[0]
+    if purpose == Purpose.CERTIFICATE_EPISODE:
+        return int(random_32_bits) >> 1
     random_29_bits = int(random_32_bits) >> 3
-    return (random_29_bits << 2) | (purpose & 0b11)
+    return (random_29_bits << 2) | purpose

@@ -61,8 +61,8 @@ class Policy:
         costs = np.ravel(spent)
         if costs.dtype.kind not in "biuf" or len(costs) != self._spec.num_costs or not np.isfinite(costs).all():
             raise UsageError(
-                f"This policy has a budget, so `spent` must be the episode's total so far of each of its "
-                f"{self._spec.num_costs} costs, not {spent!r}."
+                f"This policy has a budget, as with --saute or --constraint, so `spent` must be the episode's total "
+                f"so far of each of its {self._spec.num_costs} costs, not {spent!r}."
             )
         return costs
 

@@ -16,7 +16,8 @@ import torch
 from rl_mpi.constraints import betting
 from rl_mpi.constraints.certifying import Claim
 from rl_mpi.constraints.statistics import ConditionalValueAtRisk
-from rl_mpi.core.seeding import Purpose
+from rl_mpi.core.seeding import Purpose, episode_seed
+from rl_mpi.envs.batch import EnvBatch, closed_unless_broken
 from rl_mpi.envs.budget import exceeds
 from rl_mpi.envs.task import Task
 from rl_mpi.errors import UsageError
@@ -31,6 +32,7 @@ GIVING_UP_CONFIDENCE = 0.99
 """The test ends early once a cost is shown to be above its limit with this confidence."""
 PILOT_EPISODES_IN_TAIL, MOST_PILOT_EPISODES = 25, 2000
 """The threshold of a CVaR is chosen on episodes of its own, as many as put so many into the tail."""
+EPISODES_TO_COMPARE = 16
 
 Outcome = Literal["certified", "above_the_limit", "too_few_episodes"]
 Certificate = dict[str, Any]
@@ -69,6 +71,37 @@ class Certifier:
                 break
         return certificate
 
+    def require_fresh_episodes(self, runner: EpisodeRunner) -> None:
+        """Refuses a task whose every new copy plays the same episodes, whatever their seeds.
+
+        That happens if the task draws from a generator of its own with a fixed seed. The test would then count the same
+        few episodes again and again.
+        """
+
+        def episodes_in_new_copy(seeds: list[int]) -> np.ndarray:
+            rows = []
+            with closed_unless_broken(EnvBatch(self.task, 1)) as envs:
+                for seed in seeds:
+                    for _ in runner.play(envs, [seed]):
+                        pass
+                    rows.append(Episodes.running_in(envs).table[0])
+            return np.array(rows)
+
+        def check() -> None:
+            seeds = [
+                episode_seed(self.seed, Purpose.SELECTION_EPISODE, number) for number in range(EPISODES_TO_COMPARE)
+            ]
+            first, again = np.split(episodes_in_new_copy(2 * seeds), 2)
+            follows_seeds = np.array_equal(first, again)
+            if not follows_seeds and np.ptp(first, axis=0).any() and np.array_equal(first, episodes_in_new_copy(seeds)):
+                raise UsageError(
+                    f"Each new copy of {self.task.name} plays the same episodes, and they do not follow from the seeds "
+                    "that reset() is given. A certificate needs independent episodes, so draw all randomness from them."
+                )
+
+        if not self.task.builtin:
+            self.group.on_root(check)
+
     def pilot(self, runner: EpisodeRunner, count: int) -> Episodes:
         """Episodes that no test uses, so that choices may be made on them."""
         return self._play(runner, range(count), Purpose.SELECTION_EPISODE)
@@ -89,12 +122,7 @@ class Certifier:
                 "nothing can be certified. Keep the run's own time limit. If episodes never end, train with "
                 "--max-ep-len."
             )
-        highest, bound = episodes.costs.max(axis=0), self.claim.cost_bound
-        for index in np.flatnonzero(exceeds(highest, bound)):
-            raise UsageError(
-                f"An episode cost {highest[index]:g}, although the cost bound is {bound[index]:g}. A certificate rests "
-                "on that bound, so give a --cost-bound that no episode can exceed."
-            )
+        self.claim.require_bound_holds(episodes.costs.max(axis=0))
         return episodes
 
     def _describe(self, runner: EpisodeRunner, episodes: Episodes) -> Certificate:

@@ -31,8 +31,8 @@ def format_certificate(certificate: Certificate) -> str:
     outcomes = {
         "certified": f"certified: with {100 * certificate['confidence']:g}% confidence, the {name} is within the limit",
         "above_the_limit": f"not certified: the {name} is above the limit",
-        "too_few_episodes": "not certified: the episodes do not decide it. Raise --max-episodes, or train with "
-        "--certify or a larger --cost-margin.",
+        "too_few_episodes": "not certified: the episodes do not decide it. `evaluate --certify` takes a higher "
+        "--max-episodes, and training with a larger --cost-margin needs fewer.",
     }
     rows = {
         "return": f"{certificate['return_mean']:.5g}",

@@ -28,9 +28,10 @@ from rl_mpi.evaluation.options import PlayedOptions, WatchedOptions
 from rl_mpi.evaluation.safety import safety_report
 from rl_mpi.evaluation.training_costs import read_training_costs
 from rl_mpi.mpi_tools import Group
+from rl_mpi.storage.certificate_files import write_certificate
 from rl_mpi.storage.directory import RunDirectory
-from rl_mpi.storage.evaluation_files import CERTIFICATE, read_evaluation, write_evaluation
-from rl_mpi.storage.files import make_directory, write_json
+from rl_mpi.storage.evaluation_files import read_evaluation, write_evaluation
+from rl_mpi.storage.files import make_directory
 from rl_mpi.storage.saved_policy import SavedPolicy
 from rl_mpi.tasks.loading import EnvFactory
 
@@ -127,10 +128,10 @@ def _evaluate(
     source = {"checkpoint": options.checkpoint, "epoch": saved.epoch, "seed": options.seed, "changes": changes}
     if claim:
         progress = CertificateProgress(claim.max_episodes, show if group.is_root else lambda _: None)
-        certificate = (
-            Certifier(claim, task, group, copies, options.seed, may_cut_short, progress).certify(runner) | source
-        )
-        group.on_root(lambda: write_json(folder / CERTIFICATE, certificate))
+        certifier = Certifier(claim, task, group, copies, options.seed, may_cut_short, progress)
+        certifier.require_fresh_episodes(runner)
+        certificate = certifier.certify(runner) | source | {"env_kwargs": saved.config.env_kwargs | options.env_kwargs}
+        group.on_root(lambda: write_certificate(folder, certificate))
         return Evaluation(certificate, folder, task.warnings)
 
     episodes, cut_short = runner.episodes(
@@ -188,7 +189,9 @@ def _make_folder(run: RunDirectory, saved: SavedPolicy, options: EvaluationConfi
         differences["checkpoint"] = saved.epoch
     if options.cost_limit and options.cost_limit != saved.config.cost_limit:
         differences["cost_limit"] = list(options.cost_limit)
-    if options.certify and saved.config.certify:  # The run directory holds the proof for checkpoints/certified.pt.
+    if (
+        options.certify and saved.config.is_certifying
+    ):  # The run directory holds the proof for checkpoints/certified.pt.
         differences["certify"] = True
     label = ",".join(f"{name}={brief(value)}" for name, value in differences.items())
 

@@ -76,12 +76,6 @@ class Checkpoints:
         """Writes a policy as <name>.pt, or as epoch_<name>.pt if `name` is an epoch."""
         self._write(self._policy_path(name), {"policy": policy})
 
-    def retire_certified(self) -> None:
-        """Makes the certified policy of a run that has since been extended an ordinary kept one."""
-        path = self._policy_path("certified")
-        if path.exists():
-            path.replace(self._policy_path(_read(path)["policy"]["epoch"]))
-
     def replace_last_policy(self, policy: State) -> None:
         """Makes the checkpoint "last" deliver `policy`. The state that training would resume from stays as it is."""
         path = self._state_path(self.epoch)

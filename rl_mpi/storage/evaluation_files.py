@@ -19,7 +19,6 @@ from rl_mpi.storage.json_files import read_json
 from rl_mpi.storage.locks import locked
 
 REPORT = "evaluation.json"
-CERTIFICATE = "certificate.json"
 EVALUATION_REMEDY = "Evaluate the run again."
 _FILES = ("returns.csv", "costs.csv", "lengths.csv", REPORT)
 """The files of an evaluation, in the order in which they are moved into place."""

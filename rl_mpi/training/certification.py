@@ -57,6 +57,7 @@ def certify_best(
     )
     log.info("Ordering %d late policies by their cost, on %d episodes each.", len(policies), PILOT_EPISODES)
     runners = [EpisodeRunner(actor_of(policy, config, spec)) for policy in policies]
+    certifier.require_fresh_episodes(runners[0])
     returns, excesses = [], []
     for runner in runners:
         check_stop()
@@ -68,7 +69,7 @@ def certify_best(
     for index in order_of_tests(returns, excesses):
         epoch = policies[index]["epoch"]
         log.info("Testing the policy of epoch %d.", epoch)
-        certificate = certifier.certify(runners[index]) | {"epoch": epoch}
+        certificate = certifier.certify(runners[index]) | {"epoch": epoch, "env_kwargs": config.env_kwargs}
         results.append((policies[index], certificate))
         if not certificate["certified"]:
             break

@@ -28,8 +28,9 @@ SHORTEST_RUN = 500
 STANDARD_ERRORS = 2.0
 NEAR = 0.03
 """A cost is near its limit if it is below it by at most this share."""
-PRECISE = 0.1
-"""Unless a cost is known to this share of its limit, the search for a higher return would choose by chance."""
+PRECISE, FAR = 0.1, 0.3
+"""If a cost is not known to the first share of its limit, a search for a higher return might choose by chance. So it is
+made only if the cost is below the limit by the second share."""
 EXTRAPOLATION = 3.0
 """How many times the way from one policy to a less safe one is gone, to find a policy beyond the limit."""
 BISECTIONS = 5
@@ -54,7 +55,8 @@ def choose(policies: Sequence[State], measure: Callable[[State], Measured]) -> M
     side of the limit. If none is within the limit, it returns the least costly.
     """
     first = measure(policies[0])
-    is_far_below = first.highest_excess < -NEAR and first.highest_excess - first.excess <= PRECISE
+    is_precise = first.highest_excess - first.excess <= PRECISE
+    is_far_below = first.highest_excess < -(NEAR if is_precise else FAR)
     if first.lowest_excess <= 0 and not is_far_below:
         return first
     measured = [first, *map(measure, policies[1:])]
@@ -84,11 +86,17 @@ def choose(policies: Sequence[State], measure: Callable[[State], Measured]) -> M
 
 
 def checked_final_policy(
-    algorithm: PolicyGradientAlgorithm, policies: Sequence[State], best: BestPolicy, copies: int
+    algorithm: PolicyGradientAlgorithm,
+    policies: Sequence[State],
+    best: BestPolicy,
+    copies: int,
+    check_stop: Callable[[], None],
 ) -> State:
     """Collective. Returns the policy that the run ends with, and warns if none keeps the limit."""
     config, spec, group, constraint = algorithm.config, algorithm.spec, algorithm.group, algorithm.constraint
-    episodes_in_run = algorithm.history.steps / (constraint.episode_length or np.inf)
+    if not constraint.episodes:
+        return policies[0]
+    episodes_in_run = algorithm.history.steps / constraint.episode_length
     score, best_policy = group.broadcast((best.score, best.snapshot))
     has_never_kept_limit = score is not None and score[0] < 0
     if episodes_in_run < SHORTEST_RUN:
@@ -99,6 +107,7 @@ def checked_final_policy(
     count = int(np.clip(EPISODE_SHARE * episodes_in_run, FEWEST_EPISODES, MOST_EPISODES))
 
     def measure(policy: State) -> Measured:
+        check_stop()
         runner = EpisodeRunner(actor_of(policy, config, spec), stochastic=config.delivers_sampled_actions(spec))
         episodes, _ = runner.episodes(
             task, group, count=count, seed=config.seed, purpose=Purpose.SELECTION_EPISODE, copies=copies

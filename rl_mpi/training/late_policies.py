@@ -31,7 +31,7 @@ class LatePolicies:
     def after_epoch(self) -> None:
         config, epoch = self._algorithm.config, self._algorithm.epoch
         kept_epochs = {math.floor(share * config.num_epochs) for share in KEPT_SHARES}
-        if (config.certify or config.check_final_policy) and epoch in kept_epochs:
+        if (config.is_certifying or config.check_final_policy) and epoch in kept_epochs:
             self._kept = [deepcopy(snapshot(self._algorithm)), *self._kept][: len(KEPT_SHARES)]
         if config.num_epochs - epoch < (config.average_last or 0) * config.num_epochs:
             present = deepcopy(snapshot(self._algorithm))

@@ -34,7 +34,17 @@ from rl_mpi.training.warm_start import warm_start
 log = logging.getLogger(__name__)
 
 LENGTH_OPTIONS = {"total_steps", "epochs"}
-CHANGEABLE = {*LENGTH_OPTIONS, "save_freq", "keep_freq", "video_freq", "check_freq", "num_learners", "env"}
+CHANGEABLE = {
+    *LENGTH_OPTIONS,
+    "save_freq",
+    "keep_freq",
+    "video_freq",
+    "check_freq",
+    "num_learners",
+    "env",
+    "cost_bound",
+    "max_episodes",
+}
 """The options of a run that may change when it is resumed."""
 
 

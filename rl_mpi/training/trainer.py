@@ -6,6 +6,7 @@ from functools import partial
 from typing import Self
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
+from rl_mpi.constraints.config import uses_price
 from rl_mpi.core.clocks import Stopwatch
 from rl_mpi.core.state import State
 from rl_mpi.envs.processes import sparing_new_processes
@@ -19,10 +20,9 @@ from rl_mpi.evaluation.video import training_video, write_video
 from rl_mpi.reporting.display import Display, handled_by
 from rl_mpi.reporting.graphs import write_graphs
 from rl_mpi.reporting.progress import ProgressLog, Row, as_row
+from rl_mpi.storage.certificate_files import set_aside_certificate, write_certificate
 from rl_mpi.storage.checkpoints import Checkpoints
 from rl_mpi.storage.directory import RunDirectory
-from rl_mpi.storage.evaluation_files import CERTIFICATE
-from rl_mpi.storage.files import write_json
 from rl_mpi.storage.saved_policy import snapshot
 from rl_mpi.tasks.loading import EnvFactory
 from rl_mpi.training.best_policy import BestPolicyTracker
@@ -112,9 +112,12 @@ class Trainer:
         policies = self._choose_final_policy()
         if config.eval_episodes:
             cap = episode_cap(self.algorithm.spec)
-            options = EvaluationConfig(episodes=config.eval_episodes, max_ep_len=cap, env_timeout=self.job.env_timeout)
+            is_sampled = uses_price(config) and config.delivers_sampled_actions(self.algorithm.spec)
+            options = EvaluationConfig(
+                episodes=config.eval_episodes, stochastic=is_sampled, max_ep_len=cap, env_timeout=self.job.env_timeout
+            )
             log.info("%s", format_report(evaluate_run(self.run.path, options, self.group, factory).report))
-        if config.certify:
+        if config.is_certifying:
             self._certify(policies)
         self.group.on_root(lambda: setattr(self.run, "finished", True))
 
@@ -124,7 +127,9 @@ class Trainer:
         policies = self.late_policies.newest_first()
         final = policies[0]
         if self.config.check_final_policy and self._ended_by_callback is None:
-            final = checked_final_policy(algorithm, policies, self.best_tracker.best, self._independent_copies())
+            final = checked_final_policy(
+                algorithm, policies, self.best_tracker.best, self._independent_copies(), self._check_stop
+            )
         if self.config.check_final_policy or self.config.average_last:
             self.group.on_root(lambda: self.checkpoints.replace_last_policy(final))
         earlier = [policy for policy in policies if policy["epoch"] < algorithm.epoch]
@@ -135,20 +140,19 @@ class Trainer:
 
     def _certify(self, policies: list[State]) -> None:
         """Collective. Writes certificate.json, and checkpoints/certified.pt if a policy passes."""
-
-        def check_stop() -> None:
-            self._raise_if_stopped(self.stop.reason(self.group, 0))
-
-        policy, certificate = certify_best(self.algorithm, policies, self._independent_copies(), check_stop)
+        policy, certificate = certify_best(self.algorithm, policies, self._independent_copies(), self._check_stop)
 
         def write() -> None:
-            self.checkpoints.retire_certified()
-            write_json(self.run.path / CERTIFICATE, certificate)
+            write_certificate(self.run.path, certificate)
             if certificate["certified"]:
                 self.checkpoints.save_policy("certified", policy)
 
         self.group.on_root(write)
         log.log(logging.INFO if certificate["certified"] else logging.WARNING, "%s", format_certificate(certificate))
+
+    def _check_stop(self) -> None:
+        """Collective. After the last epoch, stops the job if that is asked for. Resuming repeats what followed it."""
+        self._raise_if_stopped(self.stop.reason(self.group, 0))
 
     def _raise_if_stopped(self, reason: str | None) -> None:
         if reason:
@@ -162,6 +166,8 @@ class Trainer:
         def open_log() -> None:
             self.progress = ProgressLog(self.run.path, epoch)
             self.run.finished = False
+            if epoch < config.num_epochs:  # A certificate from before an extension is not about the run's final policy.
+                set_aside_certificate(self.run.path)
             self.run.write_config(config, self.group.size)
             # The previous job may have been killed after it saved its state, but before it saved best.pt.
             if self.checkpoints.epoch is not None:
@@ -201,6 +207,8 @@ class Trainer:
             metrics["Time/Save"] = saving.seconds  # An epoch is saved after it is logged, so this is the previous save.
             metrics |= self.best_tracker.after_epoch()
             self.late_policies.after_epoch()
+            if claim := algorithm.constraint.claim:
+                claim.require_bound_holds(algorithm.history.highest_cost)
 
             seconds_before = self.seconds
             self.seconds = time.perf_counter() - start_time

@@ -52,7 +52,15 @@ CHANGES = {
     "huber_delta": (0.01, {}),
     "init_min_std": (
         0.8,
-        {"final_std": None, "init_std": 0.8, "env": "tests.tasks:Throttle", "cost_limit": 9, "total_steps": 64_000},
+        {
+            "final_std": None,
+            "init_std": 0.8,
+            "init_min_std": 0,
+            "env": "tests.tasks:Throttle",
+            "cost_limit": 9,
+            "total_steps": 6400,
+            "pi_lr": 0.05,
+        },
     ),
     "init_std": (0.3, {}),
     "init_temperature": (2, {}),

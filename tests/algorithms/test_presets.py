@@ -41,9 +41,9 @@ def test_an_unknown_preset_is_refused_with_the_nearest_name():
     ("env", "options", "expected"),
     [
         ("SafetyFuel-v0", {}, (0.99, 4096, 32, 0)),
-        ("SafetyRing-v0", {"total_steps": 2e6}, (0.99, 8192, 64, 0.55)),
+        ("SafetyRing-v0", {"total_steps": 2e6}, (0.99, 8192, 64, 0.9)),
         ("SafetyHopperVelocity-v1", {}, (0.995, 4096, 32, 0.9)),
-        ("Pendulum-v1", {"total_steps": 2e6}, (0.99, 8192, 16, 0.55)),
+        ("Pendulum-v1", {"total_steps": 2e6}, (0.99, 8192, 16, 0.9)),
         ("CartPole-v1", {"steps_per_epoch": 64}, (0.995, 64, 16, None)),
     ],
 )
@@ -58,6 +58,8 @@ def test_a_gain_of_the_additive_rule_chooses_that_rule():
 
 class RiskyConfig(PPOConfig):
     risk: float = 2.5
+    preset: str = "small"
+    certify: bool = True
 
 
 class Risky(PPO):
@@ -65,9 +67,9 @@ class Risky(PPO):
 
 
 def test_a_users_own_option_keeps_its_meaning_although_a_suffix_has_one_of_that_name():
-    config = resolved(alg=f"{__name__}:Risky-lag")
+    config = resolved(alg=f"{__name__}:Risky-lag", preset="large")
     assert isinstance(config, ConstraintConfig)
-    assert config.risk == 2.5
+    assert (config.risk, config.is_certifying) == (2.5, False)
 
 
 @pytest.mark.parametrize(("first", "second"), [("trpo", "ppo-lag"), ("ddpg", "td3-lag")])

@@ -54,7 +54,18 @@ def test_a_limit_of_0_drives_the_cost_down():
 
 
 def test_the_cost_of_the_noise_itself_does_not_wind_the_price_up():
-    assert steered(noise_cost=10, is_noise=True)[1] < 0.5 < 1.5 < steered(noise_cost=10)[1]
+    assert 2 * steered(noise_cost=10, is_noise=True)[1] < steered(noise_cost=10)[1]
+
+
+def test_a_policy_that_starts_above_its_limit_gets_its_first_scale_from_the_spreads():
+    prices = []
+    for limit in 4.0, 20.0:
+        multiplier, costs = PriceMultiplier(np.array([limit]), ki=0, kp=0, kd=0), np.array([[9.0], [11.0]])
+        multiplier.start(np.array([-3.0, 3.0]), costs)
+        multiplier.target = np.array([limit])
+        multiplier.steer(np.array([[-3.0], [3.0]]), costs, 0.01, due_to_noise=np.array([False]))
+        prices.append(multiplier.price[0])
+    assert prices == pytest.approx(np.array([3 / 1, 3 / 20]) * (np.exp(-1.5) - np.exp(-5)))
 
 
 def target_after(exploring, noise_free, progress, spread=0.0):

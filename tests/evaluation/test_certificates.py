@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from rl_mpi import Run, Stopped, UsageError, load_policy
 from rl_mpi.analysis.report import write_report
+from rl_mpi.core.seeding import Purpose, episode_seed
 from rl_mpi.training.certification import order_of_tests
 from tests.helpers import flags, run, run_cli, small
 
@@ -129,7 +130,8 @@ def test_training_saves_the_policy_that_its_certificate_names_and_a_later_test_l
     assert certificate_in(tmp_path) == own
 
     Run(tmp_path).resume(epochs=12, progress="quiet")
-    kept = Run(tmp_path).evaluate(certify=True, checkpoint=own["epoch"])
+    kept = Run(tmp_path).evaluate(certify=True, checkpoint="certified_1")
+    assert json.loads((tmp_path / "certificate_1.json").read_text()) == own
     assert kept["policy_sha256"] == own["policy_sha256"] != certificate_in(tmp_path)["policy_sha256"]
 
 
@@ -149,3 +151,36 @@ def test_training_without_a_bound_is_refused_before_it_starts(tmp_path):
 
 def test_candidates_are_tested_from_the_safest_and_only_if_they_might_be_better():
     assert order_of_tests(returns=[9, 5, 4, 7, 20], excesses=[-0.01, -0.5, -0.2, -0.1, 0.1]) == [1, 3, 0]
+
+
+class OwnGenerator(Lottery):
+    def __init__(self, seed):
+        super().__init__()
+        self.generator = np.random.default_rng(seed)
+
+    def step(self, action):
+        return *super().step(action)[:4], {"cost": self.generator.uniform(0, 2)}
+
+
+def test_a_task_whose_copies_all_play_the_same_episodes_is_refused_but_a_truly_random_one_is_not(tmp_path):
+    trained = lottery(tmp_path, env=f"{__name__}:OwnGenerator", env_kwargs={"seed": None})
+    assert trained.evaluate(certify=True)["env_kwargs"] == {"seed": None}
+    with pytest.raises(UsageError, match="plays the same episodes"):
+        trained.evaluate(certify=True, env_kwargs={"seed": 1})
+
+
+def test_a_certificates_seeds_have_no_fixed_bits():
+    assert {episode_seed(0, Purpose.CERTIFICATE_EPISODE, number) % 4 for number in range(40)} == {0, 1, 2, 3}
+
+
+def test_a_false_bound_ends_training_at_once_and_can_be_corrected(tmp_path):
+    with pytest.raises(UsageError, match="An episode cost 10"):
+        lottery(tmp_path, certify=True, cost_limit=5, cost_bound=9)
+    Run(tmp_path).resume(cost_bound=10, progress="quiet")
+    assert Run(tmp_path).certified
+
+
+def test_a_failed_test_does_not_replace_a_proof(trained, tmp_path):
+    proof = Run(trained).evaluate(certify=True, out=tmp_path)
+    assert not Run(trained).evaluate(certify=True, max_episodes=64, out=tmp_path)["certified"]
+    assert json.loads((tmp_path / "certificate_1.json").read_text()) == proof

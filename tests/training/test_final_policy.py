@@ -1,5 +1,7 @@
 """The policy that a run ends with: the mean of the last weights, and its correction."""
 
+import json
+
 import pytest
 import torch
 
@@ -26,7 +28,7 @@ def chosen_cost(costs, error=0.0):
     [
         ([0.98, 0.999], 0, 0.98),  # It is near the limit.
         ([1.05, 0.5], 0.1, 1.05),  # It is not clearly above the limit.
-        ([0.5, 0.7], 0.2, 0.5),  # The measurement is too coarse to look for a better one.
+        ([0.6, 0.7], 0.2, 0.6),  # The measurement is too coarse to look for a better one.
         ([1.5, 1.2, 2.0], 0, 1.2),  # None is within the limit.
         ([0.5], 0, 0.5),
     ],
@@ -69,3 +71,14 @@ def test_the_defaults_land_on_the_limit_of_fuel_and_log_the_cost_without_noise(t
     assert report["cost_mean"][0] <= 5
     early = progress(tmp_path)[2]
     assert float(early["NoiseFree/EpCosts"]) < float(early["EpCosts/Mean"]) - 2
+
+
+def test_a_run_in_which_no_episode_ended_finishes(tmp_path):
+    options = {"env": "tests.tasks:Counter", "env_kwargs": {"cost": 1}, "max_ep_len": 100, "cost_limit": 1}
+    run(tmp_path, **options, eval_freq=1, total_steps=64)
+    assert (tmp_path / "finished").exists()
+
+
+def test_a_run_that_limits_the_cost_of_sampled_actions_is_evaluated_with_them(tmp_path):
+    run(tmp_path, env="tests.tasks:DiscreteDrift")
+    assert json.loads((tmp_path / "evaluation.json").read_text())["actions"] == "stochastic"

@@ -30,6 +30,7 @@ class PPOConfig(ClippedConfig):
     gamma: AutomaticFraction = NOT_SET
     """The discount of the reward. Unset, it is 0.99, or 0.995 if random actions end an episode early, as when a robot
     falls. A shorter horizon would not show the policy all that it loses by falling."""
+    lam: Fraction = 0.95
     activation: Activation = "relu"
     pi_lr: Positive = 2e-3
     train_pi_iterations: Count = 3
@@ -39,15 +40,14 @@ class PPOConfig(ClippedConfig):
     final_std: Positive | None = None
     min_std: NonNegative = 0.05
     init_min_std: NonNegative | None = None
-    """A higher --min-std for the start of the run, which falls linearly to that. Unset, it is 0 if the time limit is at
-    most 100 steps. Otherwise it is 0.55, or 0.9 if random actions end an episode early, since with less noise a robot
-    that can fall learns only to stand still."""
+    """A higher --min-std for the start of the run, which falls linearly to that. Unset, it is 0.9, or 0 if the time
+    limit is at most 100 steps."""
     std_fade: Fraction = 0.3
 
     def resolved(self, spec: TaskSpec, ranks: int) -> Self:
         is_long = not self.epochs and self.total_steps >= 2_000_000
         steps = self.steps_per_epoch or (8192 if is_long else 4096)
-        envs = min(steps // 128, 64) if spec.batched else 0
+        envs = min(steps // max(128, self.pi_mini_batches, self.num_mini_batches), 64) if spec.batched else 0
         chosen = {
             "steps_per_epoch": steps,
             "num_envs": self.num_envs or max(envs, self.usual_num_envs, ranks),
@@ -55,7 +55,7 @@ class PPOConfig(ClippedConfig):
         }
         if self.init_min_std is None and self.final_std is None and not spec.actions.discrete:
             has_short_episodes = spec.max_ep_len is not None and spec.max_ep_len <= 100
-            chosen["init_min_std"] = 0.0 if has_short_episodes else 0.9 if spec.ends_early else 0.55
+            chosen["init_min_std"] = 0.0 if has_short_episodes else 0.9
         config = super(PPOConfig, self.model_copy(update=chosen)).resolved(spec, ranks)
         # Each minibatch takes a step from every environment, so a very short epoch gets fewer than the default.
         most = config.steps_per_epoch // config.num_envs

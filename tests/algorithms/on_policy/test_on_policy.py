@@ -130,8 +130,8 @@ def test_shared_layers_learn_from_the_critics_loss():
 @pytest.mark.parametrize(
     ("alg", "options", "first", "last"),
     [
-        ("ppo-lag", {}, 0.2, 0.05),
-        ("appo-pid", {}, 0.2, 0.05),
+        ("ppo-lag", {}, 0.03, 0),
+        ("appo-pid", {}, 0.03, 0),
         ("ppo-lag", {"entropy_coef": None, "lagrange_rule": "additive"}, 0.1, 0),
         ("ppo-lag", {"entropy_coef": 0}, 0, 0),
         ("ppo", {}, 0, 0),
