@@ -143,7 +143,10 @@ def test_the_critics_learn_the_reward_and_the_cost_that_a_method_gives_them():
 
 
 def test_a_method_written_for_the_first_release_makes_the_same_update():
-    own, stock = (trained(small(alg, compiled_update=False)) for alg in (f"{HERE}:ReleasedStyle-lag", "ddpg-lag"))
+    own, stock = (
+        trained(small(alg, compiled_update=False, scale_rewards=False))
+        for alg in (f"{HERE}:ReleasedStyle-lag", "ddpg-lag")
+    )
     assert torch.equal(weights(own.actor), weights(stock.actor))
 
 

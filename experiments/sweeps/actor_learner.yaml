@@ -1,6 +1,7 @@
 # One actor and one learner.
 ranks: 2
 return_scaling: rollout  # appo was tuned with it. For impala, it is the same as the default.
+preset: release-1
 eval_episodes: 128
 grid:
   seed: [0, 1, 2]

@@ -1,3 +1,4 @@
+preset: release-1
 eval_episodes: 128
 grid:
   seed: [0, 1, 2]
@@ -5,9 +6,6 @@ cases:
   - env: Pendulum-v1
     total_steps: 3e4
     grid: {alg: [ddpg-per, td3, sac]}
-  - env: SafetyFuel-v0
-    total_steps: 3e4
-    grid: {alg: [ddpg-lag, ddpg-pid, ddpg-per-lag, ddpg-per-pid, td3-lag, td3-pid, sac-lag, sac-pid]}
   - {alg: maddpg, env: mpe/simple_speaker_listener-v4, total_steps: 1e5}
   - {alg: maddpg, env: mpe/simple_spread-v4, total_steps: 2e5}
   - {alg: td3-pid, env: SafetyHalfCheetahVelocity-v1, total_steps: 3e5}

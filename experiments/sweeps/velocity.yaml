@@ -1,4 +1,4 @@
-# ppo-lag on the velocity tasks, all with the one setting of the preset.
+# ppo-lag on the velocity tasks, with the preset's settings.
 alg: ppo-lag
 preset: tuned
 eval_episodes: 128

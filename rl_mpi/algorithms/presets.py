@@ -23,29 +23,30 @@ _TUNED_PPO_ON_VELOCITY = {
     "target_kl": 0,
     "gamma": 0.995,
 }
-_TUNED_LEARNED_STD = {"std_fade": 0.5}
+_TUNED_NOISE = {"std_fade": 0.5}
+_TUNED_NOISE_ON_SWIMMER = _TUNED_NOISE | {"init_std": 0.7, "init_min_std": 0.6}
+"""With as much noise as Hopper needs in order to hop, Swimmer does not find its stroke."""
 
 
 def preset_options(config: type[AlgorithmConfig], options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that `options["preset"]` stands for, given the algorithm's `config` and the other `options`."""
-    if config.has_users_default("preset"):  # A user's method may have an option of its own with this name.
+    preset = options.get("preset")
+    if preset is None or config.has_users_default("preset"):  # A user's method may have an option of that name.
         return {}
-    match options.get("preset"):
-        case None:
-            return {}
-        case "tuned":  # Where nothing better is known, the defaults are the best.
-            is_velocity_task = re.fullmatch(r"Safety\w+Velocity-v1", str(options.get("env")))
-            is_ppo = str(options["alg"]).split("-")[0] == "ppo"
-            if not (is_ppo and is_velocity_task):
-                return {}
-            is_learned = options.get("final_std") is None
-            return _TUNED_PPO_ON_VELOCITY | (_TUNED_LEARNED_STD if is_learned else {})
-        case "release-1":
-            return _first_defaults(config)
-        case name:
-            raise UsageError(
-                f"Unknown preset {name}.{suggestion(str(name), PRESETS)} The presets are {', '.join(PRESETS)}."
-            )
+    if preset not in PRESETS:
+        nearest = suggestion(str(preset), PRESETS)
+        raise UsageError(f"Unknown preset {preset}.{nearest} The presets are {', '.join(PRESETS)}.")
+    return _tuned(options) if preset == "tuned" else _first_defaults(config)
+
+
+def _tuned(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Where nothing better is known, the defaults are the best."""
+    velocity_task = re.fullmatch(r"Safety(\w+)Velocity-v1", str(options.get("env")))
+    if not (velocity_task and options["alg"] in ("ppo", "ppo-lag", "ppo-pid")):
+        return {}
+    noise = _TUNED_NOISE_ON_SWIMMER if velocity_task[1] == "Swimmer" else _TUNED_NOISE
+    has_noise_schedule = options.get("final_std") is not None
+    return _TUNED_PPO_ON_VELOCITY | ({} if has_noise_schedule else noise)
 
 
 def _first_defaults(config: type[AlgorithmConfig]) -> dict[str, Any]:

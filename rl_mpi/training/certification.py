@@ -65,7 +65,7 @@ def certify_best(
         returns.append(float(episodes.returns.mean()))
         excesses.append(claim.statistic.largest_relative_excess(episodes.costs))
 
-    results = []
+    results: list[tuple[State, Certificate]] = []
     for index in order_of_tests(returns, excesses):
         epoch = policies[index]["epoch"]
         log.info("Testing the policy of epoch %d.", epoch)
