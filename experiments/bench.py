@@ -25,7 +25,8 @@ HOPPER = "--env SafetyHopperVelocity-v1"
 # As in rivals.py, and without what Stable-Baselines3 does not do.
 PPO = (
     "--alg ppo --env CartPole-v1 --num-envs 16 --steps-per-epoch 8192 --train-pi-iterations 10 --pi-mini-batches 16 "
-    "--train-v-iterations 10 --num-mini-batches 16 --target-kl 0 --no-standardize-obs --no-scale-rewards"
+    "--train-v-iterations 10 --num-mini-batches 16 --target-kl 0 --no-standardize-obs --no-scale-rewards "
+    "--activation tanh"
 )
 PENDULUM = (
     "--env Pendulum-v1 --num-envs 1 --steps-per-epoch 200 --warmup-steps 200 --updates-per-step 1 "

@@ -4,6 +4,7 @@ docs/method.md explains the rule. All its times are shares of the run, and all i
 behaves alike for any units of reward and cost, and for any length of an epoch.
 """
 
+import logging
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -12,6 +13,8 @@ import numpy as np
 from rl_mpi.constraints.lagrangian import Multiplier
 from rl_mpi.constraints.recent import RecentMoments
 from rl_mpi.core.state import State
+
+log = logging.getLogger(__name__)
 
 SMOOTHING = 0.03
 """The share of the run over which the error is smoothed."""
@@ -91,7 +94,14 @@ class PriceMultiplier(Multiplier):
         # excess into the error.
         slope = np.divide(error, smoothed_excess, out=np.ones_like(error), where=abs(smoothed_excess) > 1e-6)
         ceiling = np.where(due_to_noise, np.maximum(self.level, HIGHEST_LEVEL_FOR_NOISE), HIGHEST_LEVEL)
-        self.level = np.clip(self.level + self._ki * elapsed * slope * excess, LOWEST_LEVEL, ceiling)
+        level = np.clip(self.level + self._ki * elapsed * slope * excess, LOWEST_LEVEL, ceiling)
+        for index in np.flatnonzero((level == HIGHEST_LEVEL) & (self.level < HIGHEST_LEVEL)):
+            log.warning(
+                "The price of cost %d has reached its highest level with the cost at %g: the limit %g may be out of "
+                "reach.",
+                *(index, smoothed_cost[index], self._limit[index]),
+            )
+        self.level = level
         exponent = self.level + self._kp * np.minimum(error, 1) + self._kd * rise.clip(0, 1)
         self.price = self._measure_scale() * np.maximum(np.exp(exponent) - np.exp(LOWEST_LEVEL), 0)
 

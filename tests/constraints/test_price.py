@@ -53,8 +53,9 @@ def test_a_limit_of_0_drives_the_cost_down():
     assert steered(limit=0)[0] < 0.05
 
 
-def test_the_cost_of_the_noise_itself_does_not_wind_the_price_up():
+def test_the_cost_of_the_noise_itself_does_not_wind_the_price_up(caplog):
     assert 2 * steered(noise_cost=10, is_noise=True)[1] < steered(noise_cost=10)[1]
+    assert caplog.text.count("has reached its highest level") == 1
 
 
 def test_a_policy_that_starts_above_its_limit_gets_its_first_scale_from_the_spreads():
