@@ -27,8 +27,11 @@ from rl_mpi.ops.losses import action_bound_penalty
 from rl_mpi.ops.returns import gae
 from rl_mpi.ops.running_returns import running_returns
 
-PRICED_ENTROPY_COEFS = 0.03, 0.0
+PRICED_ENTROPY_COEFS = 0.5, 0.3
 """The automatic first and last --entropy-coef with a price and discrete actions."""
+PRICED_ENTROPY_FLOOR = 0.5
+"""The automatic --entropy-floor that goes with them."""
+LAST_SHARE_OF_FLOOR = 0.1
 _LEARNED_STD_OPTIONS = ("min_std", "init_min_std", "std_fade")
 
 
@@ -48,9 +51,13 @@ class StochasticConfig(AlgorithmConfig):
     """Bring advantages to mean 0 and standard deviation 1 over all ranks."""
     entropy_coef: NonNegative | None = None
     """The weight of the entropy bonus. Unset, it is 0, except with a Lagrange multiplier and discrete actions. Then it
-    falls to 0 from 0.03, or with --lagrange-rule additive from 0.1 (0.2 for pdo)."""
+    falls from 0.5 to 0.3 under --entropy-floor, or with --lagrange-rule additive from 0.1 (0.2 for pdo) to 0."""
     final_entropy_coef: NonNegative | None = None
     """--entropy-coef moves linearly to this value by the end of the run. Unset, a given --entropy-coef is constant."""
+    entropy_floor: Fraction | None = None
+    """With discrete actions, the entropy bonus acts only as far as the entropy is below this share of its maximum. The
+    share falls to a tenth of itself by the end. 0 lets the bonus always act. Unset, it is 0.5 with a price's automatic
+    bonus, and otherwise 0."""
     init_std: Positive = 1.0
     """A Gaussian policy's first standard deviation, where the action bounds are -1 and 1."""
     final_std: Positive | None = 0.1
@@ -79,13 +86,16 @@ class StochasticConfig(AlgorithmConfig):
         # A softmax that saturates while the multiplier is still low cannot respond to it later.
         first, final = PRICED_ENTROPY_COEFS if uses_price(self) else (self.discrete_entropy_coef, 0.0)
         final = final if self.final_entropy_coef is None else self.final_entropy_coef
-        return config.model_copy(update={"entropy_coef": first, "final_entropy_coef": final})
+        floor = PRICED_ENTROPY_FLOOR * uses_price(self) if self.entropy_floor is None else self.entropy_floor
+        return config.model_copy(update={"entropy_coef": first, "final_entropy_coef": final, "entropy_floor": floor})
 
     def delivers_sampled_actions(self, spec: TaskSpec) -> bool:
         """With discrete actions, the best policy within a limit is often a random one."""
         return spec.actions.discrete and not self.is_certifying  # A certificate is for the deterministic policy.
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
+        if self.entropy_floor and not (spec.actions.discrete and self.entropy_coef):
+            raise UsageError("--entropy-floor has no effect without discrete actions and an --entropy-coef.")
         if spec.actions.discrete:
             unused = ["init_std", "final_std", *_LEARNED_STD_OPTIONS, "bound_penalty"]
             self.refuse_changed(*unused, because="with discrete actions")
@@ -101,6 +111,8 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
 
     config: StochasticConfig
     actor: StochasticActor
+    _entropy_shortfall = 1.0
+    """By what share the entropy of the present batch lies below --entropy-floor. Without a floor, it is 1."""
 
     @classmethod
     def make_actor(cls, config: StochasticConfig, spec: TaskSpec) -> StochasticActor:
@@ -146,9 +158,14 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
             rollout, observation=normalise(rollout.observation), next_observation=normalise(rollout.next_observation)
         )
 
-    def express_price(self, batch: Batch) -> None:
-        """Gives the multiplier's `value` the units in which a method weighs the advantages of `batch`."""
-        if self.multiplier:
+    def prepare_weights(self, batch: Batch) -> None:
+        """Collective. Sets the weights of the entropy bonus and of the costs for an update on `batch`."""
+        if share := self.config.entropy_floor:
+            highest = sum(map(math.log, self.spec.single_agent_actions.choices))
+            floor = highest * share * (1 - (1 - LAST_SHARE_OF_FLOOR) * self.progress)
+            entropy = float(self.learners.mean(-batch.log_prob.mean().item(), len(batch)))
+            self._entropy_shortfall = max(1 - entropy / floor, 0) if floor else 0.0
+        if self.multiplier:  # Its `value` gets the units in which a method weighs the advantages.
             units = batch.scale.numpy(force=True)
             self.multiplier.express_in(units * batch.spread if self.config.standardize_advantages else units)
 
@@ -161,7 +178,7 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
     def entropy_weight(self) -> float:
         """The weight of the entropy bonus in this epoch."""
         first, final = self.config.entropy_coef or 0.0, self.config.final_entropy_coef
-        return first if final is None else first + (final - first) * self.progress
+        return self._entropy_shortfall * (first if final is None else first + (final - first) * self.progress)
 
     def regularised(self, loss: Tensor, policy: Distribution) -> Tensor:
         """A policy's `loss`, less the entropy bonus, plus the penalty on a mean beyond the action bounds."""

@@ -41,6 +41,7 @@ CHANGES = {
     "critic_visible_actors": ('{"left": ["left"]}', {}),
     "critic_weight_init": ("xavier_uniform", {}),
     "entropy_coef": (0.5, {"final_std": None}),
+    "entropy_floor": (0.5, {"env": "tests.tasks:DiscreteDrift", "entropy_coef": 0.5}),
     "final_entropy_coef": (0.5, {"final_std": None}),
     "final_std": (0.3, {}),
     "fisher_stride": (1, {}),

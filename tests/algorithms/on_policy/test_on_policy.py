@@ -130,8 +130,8 @@ def test_shared_layers_learn_from_the_critics_loss():
 @pytest.mark.parametrize(
     ("alg", "options", "first", "last"),
     [
-        ("ppo-lag", {}, 0.03, 0),
-        ("appo-pid", {}, 0.03, 0),
+        ("ppo-lag", {}, 0.5, 0.3),
+        ("appo-pid", {}, 0.5, 0.3),
         ("ppo-lag", {"entropy_coef": None, "lagrange_rule": "additive"}, 0.1, 0),
         ("ppo-lag", {"entropy_coef": 0}, 0, 0),
         ("ppo", {}, 0, 0),
@@ -143,3 +143,13 @@ def test_discrete_actions_under_a_multiplier_get_a_falling_entropy_bonus_unless_
     assert algorithm.entropy_weight == first
     algorithm.epoch = algorithm.config.num_epochs
     assert algorithm.entropy_weight == pytest.approx(last)
+
+
+def test_the_automatic_entropy_bonus_acts_only_as_far_as_the_entropy_is_below_its_floor():
+    algorithm = build(small("ppo-lag", env="SafetyMine-v0"))
+    batch, weights_of_bonus = next_batch(algorithm), []
+    for share_of_highest in 1, 0.5, 0.25, 0:
+        batch.log_prob = torch.full_like(batch.log_prob, -share_of_highest * np.log(4))
+        algorithm.prepare_weights(batch)
+        weights_of_bonus.append(algorithm.entropy_weight)
+    assert weights_of_bonus == pytest.approx([0, 0, 0.25, 0.5], abs=1e-6)
