@@ -31,7 +31,7 @@ def follow(page, directory):
 
 def test_the_readme(tmp_path):
     follow("README.md", tmp_path)
-    assert len((tmp_path / "runs/hopper/costs.csv").read_text().split()) == 8
+    assert len((tmp_path / "runs/goal/costs.csv").read_text().split()) == 8
 
 
 @pytest.mark.slow
