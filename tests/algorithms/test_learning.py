@@ -8,8 +8,10 @@ from scipy.optimize import minimize
 from rl_mpi.core.seeding import Purpose
 from rl_mpi.evaluation.episode_runner import EpisodeRunner
 from rl_mpi.mpi_tools import Group
+from rl_mpi.storage.saved_policy import actor_of
 from rl_mpi.tasks.fuel import best_return
-from tests.helpers import actions_of, slow, small, trained
+from rl_mpi.training.late_policies import LatePolicies
+from tests.helpers import actions_of, build, slow, small, trained
 
 QUICK = {"num_envs": 32, "steps_per_epoch": 256, "pi_lr": 0.01, "vf_lr": 0.01}
 
@@ -22,8 +24,13 @@ def played(algorithm, stochastic):
 def throttle(alg, epochs, **options):
     options = small(alg, env="tests.tasks:Throttle", init_std=0.4, total_steps=256 * epochs, **QUICK, **options)
     whole = {"pi_mini_batches": 1, "train_pi_iterations": 4} if "pi_mini_batches" in options else {"batch_size": 128}
-    algorithm = trained(options | whole)
-    return algorithm.spec.actions.decode(actions_of(algorithm.actor, torch.zeros(1, 1)).detach().numpy()).item()
+    algorithm = build(options | whole)
+    late_policies = LatePolicies(algorithm)  # With a price, a run ends with the mean of its last weights.
+    for _ in range(algorithm.config.num_epochs):
+        algorithm.train_epoch()
+        late_policies.after_epoch()
+    actor = actor_of(late_policies.newest_first()[0], algorithm.config, algorithm.spec)
+    return algorithm.spec.actions.decode(actions_of(actor, torch.zeros(1, 1)).detach().numpy()).item()
 
 
 @pytest.mark.parametrize("alg", ["ppo-pid", "impala-lag", "appo-pid", *map(slow, ["iwpg-lag", "iwpg-pid", "ppo-lag"])])

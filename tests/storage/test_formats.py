@@ -93,7 +93,8 @@ def test_images_that_format_2_saved_as_plain_rows_resume_exactly(tmp_path, monke
 
 def test_an_entropy_coef_of_null_in_format_1_means_no_bonus(tmp_path):
     """Today it would ask for the automatic bonus, which a multiplier gets with discrete actions."""
-    options, old = {"env": "tests.tasks:DiscreteDrift", "return_scaling": "rollout"}, tmp_path / "old"
+    options = {"env": "tests.tasks:DiscreteDrift", "return_scaling": "rollout", "lagrange_rule": "additive"}
+    old = tmp_path / "old"
     with pytest.raises(Stopped):
         run(old, **options, entropy_coef=0, max_time=1e-9)
     config = config_of(old)
