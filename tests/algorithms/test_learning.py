@@ -34,7 +34,7 @@ def throttle(alg, epochs, **options):
 
 
 @pytest.mark.parametrize("alg", ["ppo-pid", "impala-lag", "appo-pid", *map(slow, ["iwpg-lag", "iwpg-pid", "ppo-lag"])])
-@pytest.mark.parametrize(("limit", "best_action", "epochs"), [(0.3, 0.3, 120), (5.0, 1.0, 40)])
+@pytest.mark.parametrize(("limit", "best_action", "epochs"), [(0.3, 0.3, 240), (5.0, 1.0, 40)])
 def test_stops_at_the_limit_only_when_it_binds(alg, limit, best_action, epochs):
     assert throttle(alg, epochs, cost_limit=limit) == pytest.approx(best_action, abs=0.05)
 

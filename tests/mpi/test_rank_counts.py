@@ -60,11 +60,11 @@ def test_state_moves_between_rank_counts(group):
     assert group.broadcast(leaves(together.state_dict())) == leaves(alone.state_dict())
 
 
-@pytest.mark.parametrize("part", ["multiplier.value", "normaliser", "critic.weight0"])
+@pytest.mark.parametrize("part", ["multiplier.level", "normaliser", "critic.weight0"])
 def test_the_replica_check_covers_more_than_the_actor(group, part):
     algorithm = trained(small("ppo-lag"), group, epochs=1)
     arrays = {
-        "multiplier.value": algorithm.multiplier.value,
+        "multiplier.level": algorithm.multiplier.level,
         "normaliser": algorithm.actor.normaliser.moments.mean,
         "critic.weight0": algorithm.critic.weight0.detach(),
     }
