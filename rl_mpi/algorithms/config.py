@@ -216,7 +216,7 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, CertificateOptions, RunCon
         if self.saute or self.early_termination:
             option = "--saute" if self.saute else "--early-termination"
             if limits_tail(self):
-                raise UsageError(f"{option} is another way to limit single episodes; leave out it or --constraint.")
+                raise UsageError(f"{option} is another way to limit single episodes; give either it or --constraint.")
             if spec.multi_agent:
                 raise UsageError(f"{option} is for single agents; use {self.alg.split('-')[0]}-lag or -pid.")
             require_limit(spec.num_costs, self.cost_limit, needed_by=option)

@@ -158,7 +158,7 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
             rollout, observation=normalise(rollout.observation), next_observation=normalise(rollout.next_observation)
         )
 
-    def prepare_weights(self, batch: Batch) -> None:
+    def set_loss_weights(self, batch: Batch) -> None:
         """Collective. Sets the weights of the entropy bonus and of the costs for an update on `batch`."""
         if share := self.config.entropy_floor:
             highest = sum(map(math.log, self.spec.single_agent_actions.choices))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -127,3 +127,8 @@ def _episode_groups(blocks: range, count: int, copies: int) -> Iterator[range]:
 def episode_cap(spec: TaskSpec) -> int:
     """Returns the time limit for the evaluations that training makes, which must not fail on an endless episode."""
     return spec.max_ep_len or 10_000
+
+
+def with_episode_cap(task: Task) -> Task:
+    """Returns the task with `episode_cap` as its time limit."""
+    return replace(task, spec=replace(task.spec, max_ep_len=episode_cap(task.spec)))

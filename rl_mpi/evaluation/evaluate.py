@@ -189,9 +189,8 @@ def _make_folder(run: RunDirectory, saved: SavedPolicy, options: EvaluationConfi
         differences["checkpoint"] = saved.epoch
     if options.cost_limit and options.cost_limit != saved.config.cost_limit:
         differences["cost_limit"] = list(options.cost_limit)
-    if (
-        options.certify and saved.config.is_certifying
-    ):  # The run directory holds the proof for checkpoints/certified.pt.
+    if options.certify and saved.config.is_certifying:
+        # The run directory holds the proof for checkpoints/certified.pt.
         differences["certify"] = True
     label = ",".join(f"{name}={brief(value)}" for name, value in differences.items())
 

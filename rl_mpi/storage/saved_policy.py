@@ -23,14 +23,18 @@ def snapshot(algorithm: PolicyGradientAlgorithm) -> State:
 
     The weights are not copied, so they change as training goes on. Use `deepcopy` to keep them.
     """
-    costs = algorithm.history.remembered().costs
-    cost_range = np.stack([costs.min(axis=0), costs.max(axis=0)]) if len(costs) else costs
     return {
         "epoch": algorithm.epoch,
         "task": algorithm.spec.describe(),
         "actor": on_cpu(algorithm.actor.state_dict()),
-        "cost_range": torch.tensor(cost_range),
+        "cost_range": recent_cost_range(algorithm),
     }
+
+
+def recent_cost_range(algorithm: PolicyGradientAlgorithm) -> torch.Tensor:
+    """[2, cost]: the lowest and highest costs of the recent training episodes. It has no rows if none has ended."""
+    costs = algorithm.history.remembered().costs
+    return torch.tensor(np.stack([costs.min(axis=0), costs.max(axis=0)]) if len(costs) else costs)
 
 
 def actor_of(policy: State, config: AlgorithmConfig, spec: TaskSpec) -> Actor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,10 @@ from rl_mpi.constraints.statistics import CostStatistic
 from rl_mpi.core.devices import module_on_cpu
 from rl_mpi.core.seeding import Purpose
 from rl_mpi.core.state import SavedAttributes, State
-from rl_mpi.evaluation.episode_runner import EpisodeRunner, episode_cap
+from rl_mpi.evaluation.episode_runner import EpisodeRunner, with_episode_cap
 from rl_mpi.experience.episodes import Episodes
 from rl_mpi.mpi_tools import Metrics
-from rl_mpi.storage.saved_policy import snapshot
+from rl_mpi.storage.saved_policy import recent_cost_range, snapshot
 
 BEST_WINDOW = 32
 """How many recent training episodes a policy is scored on, when the run makes no evaluations during training."""
@@ -51,7 +50,7 @@ class BestPolicy(SavedAttributes):
             self.score, self.snapshot = score, policy
 
     def _excess(self, episodes: Episodes) -> float:
-        """Returns how far the episodes' mean costs lie above their limits, summed over the costs."""
+        """Returns how far the episodes' constrained costs lie above their limits, summed over the costs."""
         if not self._limit:
             return 0.0
         return float(np.maximum(self._statistic.constrained_cost(episodes.costs) - self._limit, 0).sum())
@@ -95,7 +94,7 @@ class BestPolicyTracker:
         episodes_needed = max(len(recent), min(self._algorithm.config.num_envs, BEST_WINDOW))
         if newest and self._episodes >= episodes_needed:
             # A verdict on this policy must allow for the costs that it has itself incurred.
-            known_costs = {"cost_range": snapshot(self._algorithm)["cost_range"]}
+            known_costs = {"cost_range": recent_cost_range(self._algorithm)}
             self.best.offer(self._acting_policy | known_costs, recent, newest)
 
     def _score_on_evaluation(self) -> Metrics:
@@ -103,7 +102,7 @@ class BestPolicyTracker:
         algorithm, config, spec = self._algorithm, self._algorithm.config, self._algorithm.spec
         if not (algorithm.is_due(config.eval_freq) or algorithm.epoch == config.num_epochs):
             return {"Eval/EpRet": np.nan, "Eval/EpCosts": np.full(spec.num_costs, np.nan)}
-        task = replace(algorithm.task, spec=replace(spec, max_ep_len=episode_cap(spec)))
+        task = with_episode_cap(algorithm.task)
         episodes, _ = EpisodeRunner(module_on_cpu(algorithm.actor)).episodes(
             task,
             algorithm.group,

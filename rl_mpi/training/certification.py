@@ -8,14 +8,13 @@ the choice among them spends none of the confidence.
 import logging
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import replace
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.core.seeding import Purpose, generator
 from rl_mpi.core.state import State
 from rl_mpi.evaluation.certificate import Certificate, Certifier
 from rl_mpi.evaluation.certificate_text import CertificateProgress
-from rl_mpi.evaluation.episode_runner import EpisodeRunner, episode_cap
+from rl_mpi.evaluation.episode_runner import EpisodeRunner, with_episode_cap
 from rl_mpi.storage.saved_policy import actor_of
 
 log = logging.getLogger(__name__)
@@ -36,7 +35,7 @@ def order_of_tests(returns: Sequence[float], excesses: Sequence[float]) -> list[
 def certify_best(
     algorithm: PolicyGradientAlgorithm, policies: Sequence[State], copies: int, check_stop: Callable[[], None]
 ) -> tuple[State, Certificate]:
-    """Collective. Returns the last of `policies` to pass its test, or else the one that failed, and its certificate."""
+    """Collective. Returns the best of `policies` that passed, or else the one that failed, and its certificate."""
     config, spec, claim = algorithm.config, algorithm.spec, algorithm.constraint.claim
     assert claim
     show_progress = CertificateProgress(claim.max_episodes, log.info)
@@ -47,7 +46,7 @@ def certify_best(
 
     certifier = Certifier(
         deepcopy(claim),
-        replace(algorithm.task, spec=replace(spec, max_ep_len=episode_cap(spec))),
+        with_episode_cap(algorithm.task),
         algorithm.group,
         copies,
         # These are not the episodes of `evaluate --certify`, so that command gives a second, independent proof.

@@ -7,14 +7,14 @@ play, without exploration noise, and all of them play the same episodes.
 import logging
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.core.seeding import Purpose
 from rl_mpi.core.state import State
-from rl_mpi.evaluation.episode_runner import EpisodeRunner, episode_cap
+from rl_mpi.evaluation.episode_runner import EpisodeRunner, with_episode_cap
 from rl_mpi.storage.saved_policy import actor_of
 from rl_mpi.training.best_policy import BestPolicy
 from rl_mpi.training.late_policies import blend
@@ -32,7 +32,7 @@ PRECISE, FAR = 0.1, 0.3
 """If a cost is not known to the first share of its limit, a search for a higher return might choose by chance. So it is
 made only if the cost is below the limit by the second share."""
 EXTRAPOLATION = 3.0
-"""How many times the way from one policy to a less safe one is gone, to find a policy beyond the limit."""
+"""To find a policy beyond the limit, the step from a safer policy to the best one is multiplied by this."""
 BISECTIONS = 5
 
 
@@ -68,9 +68,8 @@ def choose(policies: Sequence[State], measure: Callable[[State], Measured]) -> M
     safer = [one for one in measured if one.excess < safe.excess - NEAR]
     if bolder:
         bold = min(bolder, key=lambda one: one.excess)
-    elif (
-        safer and safe.highest_excess < -NEAR
-    ):  # No policy spends the whole limit, so go on in the direction they took.
+    elif safer and safe.highest_excess < -NEAR:
+        # No policy spends the whole limit, so the weights are extrapolated from a safer policy through the best one.
         bold = measure(blend(max(safer, key=lambda one: one.excess).policy, safe.policy, EXTRAPOLATION))
     else:
         return safe
@@ -103,7 +102,7 @@ def checked_final_policy(
         if not has_never_kept_limit:
             return policies[0]
         policies = policies[:1]
-    task = replace(algorithm.task, spec=replace(spec, max_ep_len=episode_cap(spec)))
+    task = with_episode_cap(algorithm.task)
     count = int(np.clip(EPISODE_SHARE * episodes_in_run, FEWEST_EPISODES, MOST_EPISODES))
 
     def measure(policy: State) -> Measured:

@@ -70,7 +70,7 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
             scale=self.return_scale.scale.to(self._learning_device),
             importance=importance,
         )
-        self.prepare_weights(batch)
+        self.set_loss_weights(batch)
         return batch.flatten()
 
     def gradient_step(self, policy: Distribution, policy_loss: Tensor, value_errors: Tensor) -> Metrics:

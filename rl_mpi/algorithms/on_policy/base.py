@@ -80,7 +80,7 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
         rollout = self.collector.collect(self.actor.sampler, self.config.steps_per_epoch // self.config.num_envs)
         self.record_episodes()  # This measures the episode cost, and moves the multiplier.
         batch = self.make_batch(rollout)
-        self.prepare_weights(batch)
+        self.set_loss_weights(batch)
         self._choose_update()  # A user's `transform_rollout` may have changed a part of the update.
         self.log("Entropy", batch.behaviour.entropy().mean().item(), count=len(batch))
         self.run_update(self.update, batch, rows=len(batch))

@@ -150,6 +150,6 @@ def test_the_automatic_entropy_bonus_acts_only_as_far_as_the_entropy_is_below_it
     batch, weights_of_bonus = next_batch(algorithm), []
     for share_of_highest in 1, 0.5, 0.25, 0:
         batch.log_prob = torch.full_like(batch.log_prob, -share_of_highest * np.log(4))
-        algorithm.prepare_weights(batch)
+        algorithm.set_loss_weights(batch)
         weights_of_bonus.append(algorithm.entropy_weight)
     assert weights_of_bonus == pytest.approx([0, 0, 0.25, 0.5], abs=1e-6)
