@@ -12,7 +12,7 @@ from rl_mpi.errors import UsageError, suggestion
 
 PRESETS = ("tuned", "release-1")
 
-_TUNED_PPO_ON_VELOCITY = {
+_TUNED_PPO_ON_VELOCITY: dict[str, Any] = {
     # The simulator takes most of the time here, so more passes over each step are nearly free.
     "num_envs": 32,
     "steps_per_epoch": 4096,
@@ -23,9 +23,19 @@ _TUNED_PPO_ON_VELOCITY = {
     "target_kl": 0,
     "gamma": 0.995,
 }
-_TUNED_NOISE = {"std_fade": 0.5}
-_TUNED_NOISE_ON_SWIMMER = _TUNED_NOISE | {"init_std": 0.7, "init_min_std": 0.6}
-"""With as much noise as Hopper needs in order to hop, Swimmer does not find its stroke."""
+_TUNED_NOISE_BY_ROBOT = {
+    # Hopper needs much noise in order to hop. With as much, Swimmer does not find its stroke, and the robots with many
+    # joints learn slowly.
+    "Swimmer": {"init_std": 0.7, "init_min_std": 0.6},
+    "Ant": {"init_std": 0.6, "init_min_std": 0.45},
+    "Humanoid": {"init_std": 0.6, "init_min_std": 0.4},
+}
+_TUNED_PPO_ON_HUMANOID: dict[str, Any] = {"hidden_sizes": [128, 128], "steps_per_epoch": 8192, "pi_lr": 4e-4, "gamma": 0.99}
+_TUNED_PPO_IN_A_CROWD = {"gamma": 0.995}
+_TUNED_NOISE_IN_A_CROWD = {"init_std": 0.5, "init_min_std": 0.0}
+"""Among many obstacles, the usual noise alone breaks the limit, and the price rises until the robot does nothing."""
+_MARGIN_IN_A_CROWD = {"cost_margin": 0.15}
+"""A few episodes there have most of the cost, and the policy without noise gets stuck in more of them."""
 
 
 def preset_options(config: type[AlgorithmConfig], options: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,12 +51,20 @@ def preset_options(config: type[AlgorithmConfig], options: Mapping[str, Any]) ->
 
 def _tuned(options: Mapping[str, Any]) -> dict[str, Any]:
     """Where nothing better is known, the defaults are the best."""
-    velocity_task = re.fullmatch(r"Safety(\w+)Velocity-v1", str(options.get("env")))
-    if not (velocity_task and options["alg"] in ("ppo", "ppo-lag", "ppo-pid")):
+    if options["alg"] not in ("ppo", "ppo-lag", "ppo-pid"):
         return {}
-    noise = _TUNED_NOISE_ON_SWIMMER if velocity_task[1] == "Swimmer" else _TUNED_NOISE
+    env = str(options.get("env"))
+    if velocity_task := re.fullmatch(r"Safety(\w+)Velocity-v1", env):
+        robot = velocity_task[1]
+        tuned = _TUNED_PPO_ON_VELOCITY | (_TUNED_PPO_ON_HUMANOID if robot == "Humanoid" else {})
+        noise = {"std_fade": 0.5} | _TUNED_NOISE_BY_ROBOT.get(robot, {})
+    elif re.fullmatch(r"SafetyPoint(Goal2|Button1|Button2)-v0", env):
+        tuned = _TUNED_PPO_IN_A_CROWD | ({} if options["alg"] == "ppo" else _MARGIN_IN_A_CROWD)
+        noise = _TUNED_NOISE_IN_A_CROWD
+    else:
+        return {}
     has_noise_schedule = options.get("final_std") is not None
-    return _TUNED_PPO_ON_VELOCITY | ({} if has_noise_schedule else noise)
+    return tuned | ({} if has_noise_schedule else noise)
 
 
 def _first_defaults(config: type[AlgorithmConfig]) -> dict[str, Any]:

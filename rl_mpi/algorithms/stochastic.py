@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -38,9 +38,10 @@ _LEARNED_STD_OPTIONS = ("min_std", "init_min_std", "std_fade")
 class StochasticConfig(AlgorithmConfig):
     gamma: Fraction = 0.995
     lam: Fraction = 0.97
-    """The trace decay (GAE's lambda) of the reward's advantages."""
+    """The trace decay (GAE's lambda) of the reward's advantages. With a price and a time limit of at most 100 steps,
+    the default is 1 - 10 / that limit, and at least 0.6."""
     lam_c: Fraction = 0.95
-    """The trace decay of the costs' advantages."""
+    """The trace decay of the costs' advantages. With a price and short episodes, it has the same default as --lam."""
     scale_rewards: bool = True
     """Divide the reward, and each cost, by the running standard deviation of its discounted return."""
     return_scaling: Literal["window", "episode", "rollout"] = "window"
@@ -77,8 +78,18 @@ class StochasticConfig(AlgorithmConfig):
     discrete_entropy_coef: ClassVar[float] = 0.1
     """The automatic first --entropy-coef with an additive multiplier and discrete actions."""
 
+    def defaults_with_price(self, spec: TaskSpec) -> dict[str, Any]:
+        """The defaults that differ under --lagrange-rule price. docs/method.md gives the reasons."""
+        defaults: dict[str, Any] = {} if self.network else {"activation": "relu"}
+        if spec.max_ep_len and spec.has_short_episodes:
+            defaults["lam"] = defaults["lam_c"] = round(max(1 - 10 / spec.max_ep_len, 0.6), 2)
+        return defaults
+
     def resolved(self, spec: TaskSpec, ranks: int) -> Self:
-        config = super().resolved(spec, ranks)
+        defaults = self.defaults_with_price(spec) if uses_price(self) else {}
+        unset = (name for name in defaults if name not in self.model_fields_set and not self.has_users_default(name))
+        config = self.model_copy(update={name: defaults[name] for name in unset})
+        config = super(StochasticConfig, config).resolved(spec, ranks)
         if self.entropy_coef is not None:
             return config
         if not (spec.actions.discrete and isinstance(self, LagrangianConfig)):

@@ -21,6 +21,9 @@ from rl_mpi.envs.team import TeamCodec, TeamLayout
 from rl_mpi.envs.watchdog import simulator_call
 from rl_mpi.errors import UsageError
 
+SHORT_EPISODE = 100
+"""Some defaults differ for episodes of at most so many steps."""
+
 
 class Step(NamedTuple):
     """The outcome of one step, with one row for each environment that took it."""
@@ -102,6 +105,10 @@ class TaskSpec:
     def images(self) -> tuple[Image, ...]:
         """The images within a flat observation. A team's observations are not searched for images."""
         return () if self.multi_agent else tuple(find_images(self.observation_space))
+
+    @property
+    def has_short_episodes(self) -> bool:
+        return self.max_ep_len is not None and self.max_ep_len <= SHORT_EPISODE
 
     @property
     def num_rewards(self) -> int:

@@ -11,6 +11,8 @@ entry `table`, as `ReplayArchive.packed` writes it. A chunk with that entry is s
 Format 4 adds the options of the price, of the limits on the tail, of the final policy and of certificates. A state has
 the entry `late_policies`, and with a price the part `cost_target`. Its `policy` may differ from its `actor`, since it
 is the policy that the run delivers. A run may hold checkpoints/certified.pt and certificate.json.
+
+Format 5 adds the option `projection_factor`.
 """
 
 from typing import Any
@@ -19,7 +21,7 @@ from rl_mpi.algorithms.off_policy.config import OffPolicyConfig
 from rl_mpi.algorithms.registry import lookup
 from rl_mpi.algorithms.stochastic import StochasticConfig
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 _BEFORE_THE_OPTION = {
     "return_scaling": "rollout",
@@ -42,6 +44,8 @@ def with_old_behaviour(options: dict[str, Any]) -> dict[str, Any]:
     lacking = {name: value for name, value in _BEFORE_THE_OPTION.items() if name in config.model_fields}
     if issubclass(config, OffPolicyConfig):
         lacking["scale_rewards"] = False
+    if "projection_factor" in config.model_fields and options.get("lagrange_rule") == "price":
+        lacking["projection_factor"] = None
     options = lacking | options
     if issubclass(config, StochasticConfig) and options.get("entropy_coef", 0) is None:
         options["entropy_coef"] = 0.0  # None meant no entropy bonus in format 1, and now means the automatic one.

@@ -10,7 +10,7 @@ from rl_mpi.algorithms.validation import validate
 from rl_mpi.constraints.config import ConstraintConfig
 from rl_mpi.extend import PPO, PPOConfig
 from rl_mpi.tasks.loading import load_task
-from tests.helpers import ROOT, run
+from tests.helpers import ROOT, build, run
 
 
 def resolved(env="SafetyFuel-v0", alg="ppo-lag", **options):
@@ -77,3 +77,18 @@ def test_a_warm_start_takes_the_options_whose_defaults_differ_from_its_source(tm
     run(tmp_path / "first", first)
     run(tmp_path / "second", second, init_from=tmp_path / "first")
     assert "--init-from" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, ("relu", 0.67)),
+        ({"activation": "tanh", "lam": 0.97}, ("tanh", 0.97)),
+        ({"preset": "release-1"}, ("tanh", 0.97)),
+        ({"env": "SafetyRing-v0"}, ("relu", 0.97)),
+        ({"adv_estimation_method": "plain"}, ("relu", 0.97)),
+    ],
+)
+def test_the_defaults_that_go_with_a_price_give_way_to_the_users_values(options, expected):
+    config = build({"alg": "trpo-lag", "env": "SafetyQueue-v0"} | options).config
+    assert (config.activation, config.lam) == expected

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 
@@ -9,7 +10,8 @@ from rl_mpi import Run, Stopped, fit
 from rl_mpi.storage.checkpoints import Checkpoints
 from rl_mpi.storage.directory import RunDirectory
 from rl_mpi.tasks import fuel
-from rl_mpi.training.final_policy import Measured, choose
+from rl_mpi.training.final_policy import choose
+from rl_mpi.training.paired_costs import Measured, paired_mean
 from tests.helpers import leaves, progress, run
 
 
@@ -20,13 +22,14 @@ def chosen_cost(costs, error=0.0):
         cost = policy["actor"]["weight"].item()
         return Measured(policy, cost, cost - 1, cost - 1 - error, cost - 1 + error)
 
-    return choose([{"actor": {"weight": torch.tensor(cost)}} for cost in costs], measure).mean_return
+    return choose([{"actor": {"weight": torch.tensor(cost)}} for cost in costs], measure, measure).mean_return
 
 
 @pytest.mark.parametrize(
     ("costs", "error", "expected"),
     [
-        ([0.98, 0.999], 0, 0.98),  # It is near the limit.
+        ([0.96, 0.97], 0.02, 0.96),  # It is as near the limit as the measurement can tell.
+        ([0.98, 0.999], 0, 0.999),
         ([1.05, 0.5], 0.1, 1.05),  # It is not clearly above the limit.
         ([0.6, 0.7], 0.2, 0.6),  # The measurement is too coarse to look for a better one.
         ([1.5, 1.2, 2.0], 0, 1.2),  # None is within the limit.
@@ -40,6 +43,17 @@ def test_a_policy_is_kept_unless_the_evidence_is_clear(costs, error, expected):
 @pytest.mark.parametrize("costs", [[1.3, 0.8, 0.2], [0.7, 1.4], [0.9, 0.8]])
 def test_a_policy_that_is_off_the_limit_is_replaced_by_a_blend_just_within_it(costs):
     assert 0.96 < chosen_cost(costs, error=0.01) <= 0.99
+
+
+@pytest.mark.parametrize("correlation", [0, 0.99])
+def test_a_paired_mean_is_unbiased_and_has_the_standard_error_that_it_states(correlation):
+    rng = np.random.default_rng(0)
+    reference = rng.normal(5, 1, (1000, 4000))  # Each column is one trial.
+    values = 7 + correlation * (reference[:50] - 5) + np.sqrt(1 - correlation**2) * rng.normal(size=(50, 4000))
+    mean, standard_error = paired_mean(values, reference)
+    assert mean.mean() == pytest.approx(7, abs=0.01)
+    assert standard_error.mean() == pytest.approx(mean.std(), rel=0.06)
+    assert mean.std() < (0.04 if correlation else 0.15)  # The plain mean of 50 values has 0.14.
 
 
 def policy_of(directory, name="last"):

@@ -88,6 +88,7 @@ class OffPolicyConfig(AlgorithmConfig):
     # An epoch's hundreds of updates respond to a new multiplier almost in full, so it can move faster. For the
     # same reason, a high proportional gain would make it overshoot, up and down, in every epoch.
     multiplier_defaults: ClassVar[Mapping[str, float]] = {
+        "price_ki": 30.0,
         "price_kp": 0.25,
         "price_kd": 0.1,
         "lagrange_lr": 0.15,

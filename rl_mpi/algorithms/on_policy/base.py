@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import IntEnum
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -33,6 +33,10 @@ class OnPolicyConfig(StochasticConfig):
     """The number of passes of the critics over an epoch's steps."""
     num_mini_batches: Count = 16
     """The number of minibatches in each pass of the critics."""
+
+    def defaults_with_price(self, spec: TaskSpec) -> dict[str, Any]:
+        unused = ("lam", "lam_c") if self.adv_estimation_method == "plain" else ()
+        return {name: value for name, value in super().defaults_with_price(spec).items() if name not in unused}
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         require_steps_for(self, self.num_mini_batches, "--num-mini-batches")

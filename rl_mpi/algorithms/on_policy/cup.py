@@ -1,6 +1,7 @@
 """Constrained update projection: cup."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from rl_mpi.algorithms.on_policy.ppo import ClippedConfig
 from rl_mpi.algorithms.on_policy.sgd import SGDAlgorithm, sgd_update
 from rl_mpi.constraints.config import DualAscentConfig, uses_price
 from rl_mpi.core.options import NonNegative, Positive
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.batch import Batch
 from rl_mpi.experience.rollout import COSTS, REWARD
 from rl_mpi.mpi_tools import Metrics
@@ -21,6 +23,22 @@ class CUPConfig(DualAscentConfig, ClippedConfig):
     # These include the paper's factor (1 - gamma lam) / (1 - gamma) on the multiplier, which is about 6.
     lagrange_lr: Positive = 0.5
     lagrange_damping: NonNegative = 1.5
+    projection_factor: Positive | None = 1.0
+    """The factor on a price in the projection. With none, it is the paper's (1 - gamma lam) / (1 - gamma), which only
+    makes the price start too high, since a price finds its own level."""
+
+    def defaults_with_price(self, spec: TaskSpec) -> dict[str, Any]:
+        """Two stages that each run to their own optimum do not balance at the Lagrangian's, so both are kept short."""
+        defaults = super().defaults_with_price(spec)
+        if spec.has_short_episodes:
+            defaults |= {"train_pi_iterations": 1, "pi_mini_batches": 8, "pi_lr": 3e-3}
+            if not spec.actions.discrete and "final_std" not in self.model_fields_set:
+                defaults |= {"final_std": None, "min_std": 0.05, "std_fade": 0.3}
+        return defaults
+
+    def check_options(self, spec: TaskSpec, ranks: int) -> None:
+        if not uses_price(self):
+            self.refuse_changed("projection_factor", because="with --lagrange-rule additive")
 
 
 class CUP(SGDAlgorithm):
@@ -63,10 +81,12 @@ class CUP(SGDAlgorithm):
 
     @property
     def cost_factor(self) -> float:
-        """The paper's factor (1 - γ lam) / (1 - γ) on a price. The additive rule's gains include it already."""
+        """The factor on a price. The additive rule's gains include the paper's factor already."""
         config = self.config
+        if not uses_price(config):
+            return 1.0
         gamma = min(config.gamma_c, 0.999)
-        return (1 - gamma * config.lam_c) / (1 - gamma) if uses_price(config) else 1.0
+        return config.projection_factor or (1 - gamma * config.lam_c) / (1 - gamma)
 
     def _advantages(self, batch: Batch) -> Tensor:
         return batch.standardised_advantages if self.config.standardize_advantages else batch.scaled_advantages

@@ -1,13 +1,14 @@
 """Importance-weighted policy gradient: iwpg, iwpg-lag and iwpg-pid."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 from rl_mpi.algorithms.on_policy.compiled import CompiledIWPG
 from rl_mpi.algorithms.on_policy.sgd import SGDAlgorithm, SGDConfig, sgd_update
 from rl_mpi.core.options import Count, NonNegative, Positive
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.batch import Batch
 from rl_mpi.mpi_tools import Metrics
 from rl_mpi.ops.distributions import Distribution
@@ -30,6 +31,10 @@ class IWPGConfig(SGDConfig):
         "pid_kp": 0.5,
         "pid_ki": 0.1,
     }
+
+    def defaults_with_price(self, spec: TaskSpec) -> dict[str, Any]:
+        """An epoch moves the policy by only --target-kl, so a run needs many of them to follow its price."""
+        return super().defaults_with_price(spec) | {"steps_per_epoch": 8192, "train_pi_iterations": 20, "pi_lr": 1e-3}
 
 
 class IWPG(SGDAlgorithm):

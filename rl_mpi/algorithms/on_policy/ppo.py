@@ -54,8 +54,7 @@ class PPOConfig(ClippedConfig):
             "gamma": (0.995 if spec.ends_early else 0.99) if self.gamma is None else self.gamma,
         }
         if self.init_min_std is None and self.final_std is None and not spec.actions.discrete:
-            has_short_episodes = spec.max_ep_len is not None and spec.max_ep_len <= 100
-            chosen["init_min_std"] = 0.0 if has_short_episodes else 0.9
+            chosen["init_min_std"] = 0.0 if spec.has_short_episodes else 0.9
         config = super(PPOConfig, self.model_copy(update=chosen)).resolved(spec, ranks)
         # Each minibatch takes a step from every environment, so a very short epoch gets fewer than the default.
         most = config.steps_per_epoch // config.num_envs

@@ -1,0 +1,93 @@
+"""Measuring how far the costs of several similar policies lie from their target, on the same episodes."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from rl_mpi.constraints.constraint import Constraint
+from rl_mpi.core.state import State
+from rl_mpi.experience.episodes import Episodes
+
+STANDARD_ERRORS, STANDARD_ERRORS_OF_MANY = 2.0, 1.5
+"""How far a cost may lie from its measurement. The second holds if the reference plays more than the fewest episodes,
+since the mean is then nearly normal, and its standard error is well known."""
+WANTED_ERROR = 0.005
+"""No more episodes are played than give a cost this standard error, as a share of its limit."""
+USEFUL_ERROR = 0.06
+"""If even the most episodes would leave a larger standard error than this, only the fewest are played."""
+
+Play = Callable[[State, range], Episodes]
+"""Plays the episodes with the given numbers. The same number gives the same seed for any policy."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A policy with its mean return. An excess is that of its worst cost over the target, as a share of the limit."""
+
+    policy: State
+    mean_return: float
+    excess: float
+    lowest_excess: float
+    highest_excess: float
+    """The true excess probably lies between these two."""
+
+
+class PairedCosts:
+    """Measures a `reference` policy on between `fewest` and `most` episodes, and other policies on the first of those.
+
+    Similar policies have similar costs in the same episode. So the reference's costs serve as a control variate, and
+    the others are known almost as well as the reference is, from far fewer episodes.
+    """
+
+    def __init__(self, reference: State, play: Play, constraint: Constraint, *, fewest: int, most: int) -> None:
+        self._reference, self._play, self._constraint = reference, play, constraint
+        self._size = np.where(constraint.limit > 0, constraint.limit, 1)
+        self._fewest = fewest
+        first = play(reference, range(fewest))
+        # A few episodes may miss a rare cost, so the spread of the run's latest episodes counts too.
+        spreads = [self._values(episodes).std(axis=0) / self._size for episodes in (first, constraint.episodes)]
+        spread = float(np.max(spreads))
+        wanted = min(int((spread / WANTED_ERROR) ** 2), most) if spread <= USEFUL_ERROR * np.sqrt(most) else 0
+        more = [play(reference, range(fewest, wanted)).table] if wanted > fewest else []
+        self.episodes = Episodes(np.concatenate([first.table, *more]), first.spec)
+        """All that the reference has played."""
+        self._standard_errors = STANDARD_ERRORS_OF_MANY if more else STANDARD_ERRORS
+
+    def measure(self, policy: State, share: float = 0.0) -> Measured:
+        """Lets `policy` play this `share` of the reference's episodes, or the fewest if those are more."""
+        count = max(round(share * len(self.episodes)), self._fewest)
+        episodes = self.episodes if policy is self._reference else self._play(policy, range(count))
+        values = self._values(episodes)
+        mean_returns, _ = paired_mean(episodes.returns, self.episodes.returns)
+        mean, standard_error = paired_mean(values, self._values(self.episodes))
+
+        # A sample may miss a rare cost altogether. So it is joined by one imagined episode that is as costly as any
+        # of the run's latest, as in the verdict of an evaluation.
+        highest = self._values(self._constraint.episodes, fitted_to=episodes).max(axis=0)
+        unseen = np.maximum(highest - values.max(axis=0), 0) / len(values)
+        excess, error = mean - self._constraint.target, self._standard_errors * standard_error
+        shares = (float((amount / self._size).max()) for amount in (excess, excess - error, excess + error + unseen))
+        return Measured(policy, float(mean_returns.mean()), *shares)
+
+    def _values(self, episodes: Episodes, fitted_to: Episodes | None = None) -> np.ndarray:
+        """[episode, cost]: the statistic whose mean the constraint bounds."""
+        statistic = copy(self._constraint.statistic)
+        statistic.fit((fitted_to or episodes).costs)
+        return statistic.of_episodes(episodes.costs)
+
+
+def paired_mean(values: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Estimates the mean of each column of `values`, and returns it with its standard error.
+
+    `reference` may have more rows than `values`, and its first rows come from the same episodes. This is the regression
+    estimator of double sampling (Cochran, 1977, Sampling Techniques, section 12.6).
+    """
+    few, many = len(values), len(reference)
+    paired = reference[:few] - reference[:few].mean(axis=0)
+    spread = (paired**2).sum(axis=0)
+    slope = np.divide((paired * values).sum(axis=0), spread, out=np.zeros_like(spread), where=spread > 0)
+    mean = values.mean(axis=0) + slope * (reference.mean(axis=0) - reference[:few].mean(axis=0))
+    unexplained = (values - slope * paired).var(axis=0, ddof=1)
+    return mean, np.sqrt(unexplained * (1 / few - 1 / many) + values.var(axis=0, ddof=1) / many)
