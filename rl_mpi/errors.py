@@ -16,6 +16,10 @@ class NonFiniteError(UsageError, FloatingPointError):
     """An environment gave a NaN or an infinite number."""
 
 
+class SimulatorError(RuntimeError):
+    """Isolated environments have raised, died or hung more often than --max-env-restarts allows."""
+
+
 class Stopped(SystemExit):
     """Training stopped early, on a signal or at its time limit, and saved a checkpoint.
 

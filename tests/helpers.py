@@ -57,7 +57,7 @@ def small(alg, **options):
 
 def build(options, group=None, device="cpu"):
     config = parse_config(options)
-    task = load_task(config.env, config.env_kwargs, config.max_ep_len)
+    task = load_task(config.env, config.env_kwargs, config.max_ep_len, options=config)
     return build_on(device, config, task, group or Group())
 
 
@@ -75,7 +75,7 @@ def actions_of(actor, observation, noise=None):
 
 def next_batch(algorithm, steps=16):
     """An on-policy algorithm's [time, env] batch of its next steps."""
-    return algorithm.make_batch(algorithm.collector.collect(algorithm.actor.sampler, steps))
+    return algorithm.make_batch(algorithm.collector.collect(algorithm.make_sampler, steps))
 
 
 def family(base):

@@ -112,7 +112,7 @@ class PolicyGradientAlgorithm(ABC):
         time_limit = self.spec.max_ep_len if config.stagger_episodes else None
         first_lengths = staggered_lengths(indices, config.num_envs, time_limit) if time_limit else None
         envs = SeededEnvs(self.task, indices, config.seed, first_lengths)
-        policy_state = self.actor.initial_state(len(indices)).numpy()
+        policy_state = self.initial_policy_state(len(indices)).numpy()
         self.collector = Collector(envs, self.spec, indices, config.seed, policy_state, config.noise_free_envs or 0)
 
     # What a family fills in.
@@ -142,6 +142,10 @@ class PolicyGradientAlgorithm(ABC):
     def warming_up(self) -> bool:
         """Whether the latest episodes came from random actions, and so say nothing of the policy."""
         return False
+
+    def initial_policy_state(self, envs: int) -> Tensor:
+        """[env, number]: what is remembered of each episode at its start."""
+        return self.actor.initial_state(envs)
 
     def env_indices(self, rank: int) -> range:
         """The global indices of the environments that a rank steps."""
@@ -261,6 +265,9 @@ class PolicyGradientAlgorithm(ABC):
     def record_episodes(self) -> None:
         """Collective. Adds the epoch's episodes to the history, which measures the cost and moves the multiplier."""
         self.history.add(self.collector.take_summary(), self.group)
+        if self.task.restarts:
+            self.history.restarts += self.task.restarts.share(self.group)
+            self.log("EnvRestarts", self.history.restarts)
         if not self.warming_up:
             self.constraint.update(self.config.num_epochs * self.config.steps_per_epoch)
         self.constraint.warn_if_unmeasured(epochs=self.epoch + 1)
@@ -347,8 +354,8 @@ class PolicyGradientAlgorithm(ABC):
         lost_here = self.load_env_states(self.group.scatter(shares))
         if lost := int(self.group.sum(len(lost_here))):
             log.warning(
-                "%d environments start fresh episodes: theirs were longer than %d steps, or the simulator did "
-                "not repeat them from their seeds. The run goes on, but not exactly as an unbroken one.",
+                "%d environments start fresh episodes: theirs were longer than %d steps, or the simulator cannot "
+                "repeat them from their seeds. The run goes on, but not exactly as an unbroken one.",
                 *(lost, LONGEST_REPLAY),
             )
 

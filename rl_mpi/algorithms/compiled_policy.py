@@ -18,7 +18,7 @@ class CompiledPolicy:
     def __init__(self, algorithm: Any, actor: Any) -> None:
         self.body = compiled_network(getattr(actor, "body", None), "actor")
         require_unchanged(actor, "actor", GaussianActor, CategoricalActor)
-        self._algorithm = algorithm
+        self._algorithm, self._masked = algorithm, actor.masked_array
         actions = algorithm.spec.single_agent_actions
         self._edges = np.cumsum([0, *actions.choices])
         self._log_std = None if actions.discrete else actor.log_std.detach().numpy()
@@ -33,7 +33,7 @@ class CompiledPolicy:
         trace = self.body.forward(observation)
         output = trace.output[0]
         if self._log_std is None:
-            return CategoricalRows(output, self._edges), trace
+            return CategoricalRows(self._masked(output, observation), self._edges), trace
         return GaussianRows(output, self._log_std), trace
 
     def add_regularisation(self, policy: PolicyRows) -> float:

@@ -27,6 +27,7 @@ from rl_mpi.networks.bounded_actors import ActionHead, SingleAgentActor, Squashe
 from rl_mpi.networks.critics import ActionCritic, Critics
 from rl_mpi.networks.custom import CustomNetwork
 from rl_mpi.networks.mlp import MLP
+from rl_mpi.networks.recurrent import RecurrentNetwork
 from rl_mpi.networks.vision import ImageNetwork
 from rl_mpi.ops.distributions import Categorical, Gaussian
 from rl_mpi.optim.optimisers import SGD, Adam, Optimiser, RMSprop, TorchOptimiser, require_finite_loss
@@ -102,6 +103,8 @@ def compiled_network(network: object, name: str) -> CompiledMLP:
     """Returns the compiled form of a built-in multilayer perceptron."""
     if isinstance(network, CustomNetwork):
         raise NeedsTorchError(f"the {name} is a network of your own")
+    if isinstance(network, RecurrentNetwork):
+        raise NeedsTorchError("of --recurrent")
     if isinstance(network, ImageNetwork):
         raise NeedsTorchError("the observation has images")
     require_unchanged(network, name, MLP)

@@ -41,17 +41,18 @@ from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.networks.config import NetworkConfig, count_weights
 from rl_mpi.optim.config import OptimiserConfig
+from rl_mpi.tasks.options import TaskOptions
 
 MOST_ENVS = 65_536
 MOST_EVALUATION_EPISODES = 1_000_000
 
 
-class RunConfig(Options):
+class _AlgorithmAndTask(Options):
     alg: str
     """The algorithm's name. For one of your own, give module:Class, to which -lag or -pid may be added."""
     env: str
     """The task, as a registered id or as module:NAME. NAME is a class or a function in that module, or an id that
-    importing the module registers."""
+    importing the module registers. A function that takes num_envs may return a Gymnasium vector environment."""
     preset: str | None = None
     """A named set of options, over which flags and files win. tuned is the best that is known for the algorithm and the
     task. release-1 is the defaults of the first release."""
@@ -59,6 +60,9 @@ class RunConfig(Options):
     """A JSON object of keyword arguments for the environment."""
     max_ep_len: Count | None = None
     """Truncate episodes at this many steps, unless the task's own time limit ends them earlier."""
+
+
+class RunConfig(TaskOptions, _AlgorithmAndTask):
     cost_limit: PerCost | None = None
     """The bound on the expected undiscounted episode cost, with one number for each cost. Unset, the task's own limit
     is used. An unconstrained algorithm uses the limit only for reporting."""
@@ -79,7 +83,8 @@ class RunConfig(Options):
     """The length of the run in epochs, in place of --total-steps."""
     num_envs: AutomaticCount = NOT_SET
     """The number of environments over all ranks. Unset, it is 16 (4 for off-policy algorithms, and 8 for maddpg), or
-    the number of ranks that step environments if that is larger. On a built-in task, ppo takes up to 64."""
+    the number of ranks that step environments if that is larger. On a built-in task or a batched
+    simulator, ppo takes up to 64."""
     stagger_episodes: bool | None = None
     """Break off the environments' first episodes at different lengths, so that each epoch sees all phases of an episode
     and some episodes end in it. Unset, that is done with --lagrange-rule price if an episode can outlast an epoch."""
@@ -162,7 +167,9 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, CertificateOptions, RunCon
         num_envs = self.num_envs or max(self.usual_num_envs, self.acting_ranks(ranks))
         steps_per_epoch = self.rounded_epoch(num_envs)
         outlasts_epoch = (spec.max_ep_len or 0) > steps_per_epoch // num_envs
-        stagger = uses_price(self) and outlasts_epoch if self.stagger_episodes is None else self.stagger_episodes
+        stagger = self.stagger_episodes
+        if stagger is None:
+            stagger = uses_price(self) and outlasts_epoch and spec.seeds_each_copy
         noise_free_envs = self.noise_free_envs
         if noise_free_envs is None:
             has_room = uses_price(self) and num_envs >= 4 and not self.delivers_sampled_actions(spec)
@@ -206,6 +213,8 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, CertificateOptions, RunCon
             )
         if self.stagger_episodes and not spec.max_ep_len:
             raise UsageError(f"--stagger-episodes needs a time limit, and {self.env} has none; give --max-ep-len.")
+        if self.stagger_episodes and not spec.seeds_each_copy:
+            raise UsageError(f"--stagger-episodes resets single copies, which the vector simulator {self.env} cannot.")
         if self.critic_loss:
             imported(self.critic_loss, "--critic-loss")(torch.zeros(0))
         self._check_cost_options(spec)

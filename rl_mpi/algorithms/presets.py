@@ -30,7 +30,12 @@ _TUNED_NOISE_BY_ROBOT = {
     "Ant": {"init_std": 0.6, "init_min_std": 0.45},
     "Humanoid": {"init_std": 0.6, "init_min_std": 0.4},
 }
-_TUNED_PPO_ON_HUMANOID: dict[str, Any] = {"hidden_sizes": [128, 128], "steps_per_epoch": 8192, "pi_lr": 4e-4, "gamma": 0.99}
+_TUNED_PPO_ON_HUMANOID: dict[str, Any] = {
+    "hidden_sizes": [128, 128],
+    "steps_per_epoch": 8192,
+    "pi_lr": 4e-4,
+    "gamma": 0.99,
+}
 _TUNED_PPO_IN_A_CROWD = {"gamma": 0.995}
 _TUNED_NOISE_IN_A_CROWD = {"init_std": 0.5, "init_min_std": 0.0}
 """Among many obstacles, the usual noise alone breaks the limit, and the price rises until the robot does nothing."""

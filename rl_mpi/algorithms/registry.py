@@ -11,6 +11,7 @@ from rl_mpi.algorithms.actor_learner.impala import IMPALA
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.multi_agent.maddpg import MADDPG
+from rl_mpi.algorithms.off_policy.config import OffPolicyConfig
 from rl_mpi.algorithms.off_policy.ddpg import DDPG, DDPGPER
 from rl_mpi.algorithms.off_policy.sac import SAC
 from rl_mpi.algorithms.off_policy.td3 import TD3
@@ -122,6 +123,11 @@ def parse_config(options: Mapping[str, Any]) -> AlgorithmConfig:
     """The config of the algorithm that `options["alg"]` names."""
     config = lookup(options.get("alg")).config
     for name in (name for name in options if name not in config.model_fields):
+        if name == "recurrent" and issubclass(config, OffPolicyConfig):
+            raise UsageError(
+                f"--recurrent does not apply to {options['alg']}, which replays single steps. Stack frames instead, "
+                "with --wrappers 'gymnasium.wrappers:FrameStackObservation(4)'."
+            )
         if owners := [alg for alg, entry in ALGORITHMS.items() if name in entry.config.model_fields]:
             raise UsageError(f"{flag(name)} does not apply to {options['alg']}, only to {', '.join(owners)}.")
     return config.parse(preset_options(config, options) | dict(options))

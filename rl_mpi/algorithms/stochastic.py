@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
+from rl_mpi.algorithms.memory import MemoryConfig, as_sequences, recurrent_network, sampler_with_critic, state_size
 from rl_mpi.constraints.advantage import lagrangian_advantage
 from rl_mpi.constraints.config import LagrangianConfig, uses_price
 from rl_mpi.core.options import Fraction, NonNegative, Positive
@@ -19,8 +21,9 @@ from rl_mpi.errors import UsageError
 from rl_mpi.experience.batch import Batch
 from rl_mpi.experience.return_windows import WINDOW, ReturnWindows
 from rl_mpi.experience.rollout import Rollout
-from rl_mpi.networks.actors import CategoricalActor, GaussianActor, StochasticActor
+from rl_mpi.networks.actors import CategoricalActor, GaussianActor, Sampler, StochasticActor
 from rl_mpi.networks.builders import make_actor_network, make_critic_network
+from rl_mpi.networks.network import Network
 from rl_mpi.networks.normalisers import SignalScale
 from rl_mpi.ops.distributions import Distribution, Gaussian
 from rl_mpi.ops.losses import action_bound_penalty
@@ -35,7 +38,7 @@ LAST_SHARE_OF_FLOOR = 0.1
 _LEARNED_STD_OPTIONS = ("min_std", "init_min_std", "std_fade")
 
 
-class StochasticConfig(AlgorithmConfig):
+class StochasticConfig(MemoryConfig, AlgorithmConfig):
     gamma: Fraction = 0.995
     lam: Fraction = 0.97
     """The trace decay (GAE's lambda) of the reward's advantages. With a price and a time limit of at most 100 steps,
@@ -81,7 +84,7 @@ class StochasticConfig(AlgorithmConfig):
     def defaults_with_price(self, spec: TaskSpec) -> dict[str, Any]:
         """The defaults that differ under --lagrange-rule price. docs/method.md gives the reasons."""
         defaults: dict[str, Any] = {} if self.network else {"activation": "relu"}
-        if spec.max_ep_len and spec.has_short_episodes:
+        if spec.max_ep_len and spec.has_short_episodes and not self.has_memory:
             defaults["lam"] = defaults["lam_c"] = round(max(1 - 10 / spec.max_ep_len, 0.6), 2)
         return defaults
 
@@ -99,6 +102,11 @@ class StochasticConfig(AlgorithmConfig):
         final = final if self.final_entropy_coef is None else self.final_entropy_coef
         floor = PRICED_ENTROPY_FLOOR * uses_price(self) if self.entropy_floor is None else self.entropy_floor
         return config.model_copy(update={"entropy_coef": first, "final_entropy_coef": final, "entropy_floor": floor})
+
+    @property
+    def steps_in_sequence(self) -> int:
+        """Through how many consecutive steps a gradient flows back."""
+        return 1
 
     def delivers_sampled_actions(self, spec: TaskSpec) -> bool:
         """With discrete actions, the best policy within a limit is often a random one."""
@@ -127,7 +135,11 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
 
     @classmethod
     def make_actor(cls, config: StochasticConfig, spec: TaskSpec) -> StochasticActor:
-        body = make_actor_network(config, spec.observation_size, spec.actions.size, images=spec.images)
+        make_body = partial(make_actor_network, config, outputs=spec.actions.size)
+        if config.has_memory:
+            body: Network = recurrent_network(config, spec, make_body)
+        else:
+            body = make_body(spec.observation_size, images=spec.images)
         if spec.actions.discrete:
             return CategoricalActor(spec, body)
         return GaussianActor(spec, body, std=config.init_std, learned=config.final_std is None)
@@ -143,7 +155,17 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
         self.critic = self.add_network("critic", self.make_critic())
 
     def make_critic(self) -> nn.Module:
-        return make_critic_network(self.config, self.spec.observation_size, len(self.gamma), self.spec.images)
+        make_body = partial(make_critic_network, self.config, members=len(self.gamma))
+        if self.config.has_memory:
+            return recurrent_network(self.config, self.spec, make_body, stored_at=self.actor.state_size)
+        return make_body(self.spec.observation_size, images=self.spec.images)
+
+    def initial_policy_state(self, envs: int) -> Tensor:
+        return torch.zeros(envs, state_size(self.actor, self.critic))
+
+    def make_sampler(self, noise: Tensor) -> Sampler:
+        """What acts in a rollout with this [time, env, action] noise."""
+        return sampler_with_critic(self.actor, self.critic, noise)
 
     def values(self, observation: Tensor) -> Tensor:
         """[row, signal]: the critics' values for rows of normalised observations, in the critics' units."""
@@ -163,22 +185,31 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
         return rollout.with_signals(cost=rollout.signal.new_tensor(cost))
 
     def normalised(self, rollout: Rollout) -> Rollout:
-        """`rollout` with normalised observations."""
+        """`rollout` with normalised observations. With --recurrent, the networks' states are appended to them."""
         normalise = self.actor.normaliser
-        return replace(
+        rollout = replace(
             rollout, observation=normalise(rollout.observation), next_observation=normalise(rollout.next_observation)
         )
+        return as_sequences(rollout, self.config.steps_in_sequence) if self.config.has_memory else rollout
 
     def set_loss_weights(self, batch: Batch) -> None:
         """Collective. Sets the weights of the entropy bonus and of the costs for an update on `batch`."""
         if share := self.config.entropy_floor:
-            highest = sum(map(math.log, self.spec.single_agent_actions.choices))
-            floor = highest * share * (1 - (1 - LAST_SHARE_OF_FLOOR) * self.progress)
+            floor = self._highest_entropy(batch) * share * (1 - (1 - LAST_SHARE_OF_FLOOR) * self.progress)
             entropy = float(self.learners.mean(-batch.log_prob.mean().item(), len(batch)))
             self._entropy_shortfall = max(1 - entropy / floor, 0) if floor else 0.0
         if self.multiplier:  # Its `value` gets the units in which a method weighs the advantages.
             units = batch.scale.numpy(force=True)
             self.multiplier.express_in(units * batch.spread if self.config.standardize_advantages else units)
+
+    def _highest_entropy(self, batch: Batch) -> float:
+        """Collective. The mean entropy of a policy that takes all allowed actions equally often."""
+        choices = self.spec.single_agent_actions.choices
+        if not self.spec.mask:
+            return sum(map(math.log, choices))
+        masks = batch.observation[..., self.spec.mask.columns].split(list(choices), dim=-1)
+        entropies = torch.stack([mask.sum(dim=-1).log() for mask in masks]).sum(dim=0)
+        return float(self.learners.mean(entropies.mean().item(), len(batch)))
 
     def policy_advantage(self, batch: Batch) -> Tensor:
         """Collective. For each step, the advantage that the policy follows, which is that of the Lagrangian."""

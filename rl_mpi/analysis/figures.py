@@ -38,7 +38,7 @@ _LIMIT_STYLE: dict[str, Any] = {"color": "#444444", "linestyle": "--", "linewidt
 def draw(comparison: Comparison) -> dict[str, dict[str, bytes]]:
     """Draws the figures of one task. The result maps each figure's name, and then "png" or "pdf", to a file's bytes."""
     summaries = [Summary.of(method, comparison.limit) for method in comparison.methods]
-    names = signal_names(min(len(summary.mean) for summary in summaries))
+    names = min(map(signal_names, summaries), key=len)
     figures = {"curves": _curves(comparison, summaries, names)}
     if len(names) > 1:
         figures["tradeoff"] = _tradeoff(comparison, summaries, names)

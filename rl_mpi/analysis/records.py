@@ -22,7 +22,7 @@ from rl_mpi.storage.json_files import checked
 
 T = TypeVar("T")
 
-TASK_OPTIONS = ("env", "env_kwargs", "max_ep_len", "cost_limit", "constraint", "risk")
+TASK_OPTIONS = ("env", "env_kwargs", "max_ep_len", "cost_limit", "constraint", "risk", "cost_keys", "cost_fn")
 """The options that define a task. Runs are compared with each other only if they agree in these."""
 BOOKKEEPING_OPTIONS = (
     "seed",
@@ -35,9 +35,23 @@ BOOKKEEPING_OPTIONS = (
     "eval_freq",
     "replay_sampling",
     "preset",
+    "log_info",
+    "allow_unseen_keys",
+    "isolate_envs",
+    "max_env_restarts",
 )
 """Runs that differ only in these options are repeats of one experiment."""
-NAMED_OPTIONS = ("saute", "early_termination", "cost_penalty", "multiplier", "network", "replay", "init_from")
+NAMED_OPTIONS = (
+    "saute",
+    "early_termination",
+    "cost_penalty",
+    "multiplier",
+    "network",
+    "replay",
+    "init_from",
+    "recurrent",
+    "wrappers",
+)
 """Options that turn an algorithm into another method. A label shows them even if all the algorithm's runs agree."""
 
 
@@ -120,6 +134,11 @@ class RunRecord:
             raise UsageError("Its limit is on the tail, which only an evaluation of its final policy can measure.")
         if not (self.evaluation or episodes.any()):
             raise UsageError("None of its episodes has ended, and it has no evaluation of its final policy.")
+
+    @property
+    def cost_names(self) -> list[str]:
+        """The names of the costs. It is empty unless --cost-keys or --cost-fn gives them."""
+        return [column.removeprefix("Costs/") for column in self.rows[0] if column.startswith("Costs/")]
 
     @property
     def limits_tail(self) -> bool:

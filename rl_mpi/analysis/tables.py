@@ -117,7 +117,7 @@ class Table:
             low, high = summary.interval
             statistics = {"mean": summary.mean, "iqm": summary.interquartile_mean, "low": low, "high": high}
             training_costs = _training_costs(summary)
-            for signal, name in enumerate(_signal_names(summary)):
+            for signal, name in enumerate(signal_names(summary)):
                 column = _csv_name(name)
                 record |= {f"{column}_{statistic}": values[signal] for statistic, values in statistics.items()}
                 if signal > 0:  # Signal 0 is the return, and the others are costs.
@@ -131,7 +131,7 @@ class Table:
         """Returns the rows of seeds.csv: one for each run that counts."""
         records = []
         for summary in self.summaries:
-            score_columns = [_csv_name(name) for name in _signal_names(summary)]
+            score_columns = [_csv_name(name) for name in signal_names(summary)]
             for run in summary.runs:
                 record: dict[str, Any] = {"task": self.task, "method": summary.method.label}
                 record |= {"seed": str(run.options["seed"]), "steps": run.steps}
@@ -146,7 +146,7 @@ class Table:
         low, high = summary.interval
         row = {"Method": summary.method.label, "Seeds": str(len(summary.runs))}
         row["Steps"] = f"{steps[0]:,} to {steps[-1]:,}" if len(steps) > 1 else f"{steps[0]:,}"
-        for i, name in enumerate(_signal_names(summary)):
+        for i, name in enumerate(signal_names(summary)):
             # A column shows three significant digits of its cost limit, or else of its typical value.
             typical = np.median([abs(other.mean[i]) for other in self.summaries if i < len(other.mean)])
             limit = summary.limit[i - 1] if i > 0 and summary.limit else None
@@ -206,19 +206,16 @@ def as_csv(records: Sequence[dict[str, Any]]) -> str:
     return file.getvalue()
 
 
-def signal_names(count: int) -> list[str]:
-    """Returns the column names of `count` signals: the return, and then the costs, which are numbered if several."""
-    if count == 2:
-        return ["Return", "Cost"]
-    return ["Return", *(f"Cost {i}" for i in range(count - 1))]
+def signal_names(summary: Summary) -> list[str]:
+    """Returns the column names of the return, and then of the costs, which are named, or numbered if several."""
+    names, num_costs = summary.runs[0].cost_names, len(summary.mean) - 1
+    if len(names) == num_costs:
+        return ["Return", *(f"Cost {name}" for name in names)]
+    return ["Return", "Cost"] if num_costs == 1 else ["Return", *(f"Cost {i}" for i in range(num_costs))]
 
 
 def _csv_name(name: str) -> str:
     return name.lower().replace(" ", "_")
-
-
-def _signal_names(summary: Summary) -> list[str]:
-    return signal_names(len(summary.mean))
 
 
 def _training_costs(summary: Summary) -> np.ndarray:

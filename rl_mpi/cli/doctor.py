@@ -18,13 +18,14 @@ from rl_mpi.evaluation.options import WatchedOptions
 from rl_mpi.mpi_tools import Group, launcher, library_name, usable_cores
 from rl_mpi.storage.directory import versions
 from rl_mpi.tasks.loading import load_task
+from rl_mpi.tasks.options import TaskOptions
 from rl_mpi.training.task_checks import check_side_by_side
 
 USAGE = "usage: rl-mpi doctor [--env ID [options]]"
 _AGREED = "2 ranks agree on a sum"
 
 
-class DoctorCommand(WatchedOptions):
+class DoctorCommand(TaskOptions, WatchedOptions):
     """The options of `rl-mpi doctor`."""
 
     env: str | None = None
@@ -39,10 +40,12 @@ def doctor(arguments: Sequence[str], group: Group) -> int:
     _, command = read_command(arguments, USAGE, DoctorCommand)
     require_alone(group, "The doctor starts its own job")
     if command.env is None:
-        command.refuse_changed("env_kwargs", "max_ep_len", "env_timeout", because="without --env")
+        command.refuse_changed(
+            "env_kwargs", "max_ep_len", "env_timeout", *TaskOptions.model_fields, because="without --env"
+        )
         return _check_installation()
     with ending_simulator_processes(), watchdog(command.env_timeout, "The doctor", command.env):
-        _check_task(load_task(command.env, command.env_kwargs, command.max_ep_len))
+        _check_task(load_task(command.env, command.env_kwargs, command.max_ep_len, options=command))
     return 0
 
 
@@ -53,7 +56,8 @@ def _check_task(task: Task) -> None:
     facts = {
         "observations": spec.observation_space,
         "actions": spec.action_space,
-        "costs": spec.num_costs,
+        **({"action mask": "given"} if spec.masked else {}),
+        "costs": ", ".join(spec.cost_names) or spec.num_costs,
         "cost limit": ", ".join(f"{limit:g}" for limit in spec.cost_limit or ()) or "none declared",
         "time limit": spec.max_ep_len or "none declared",
         "check": f"{task.name} can be trained on" + (", but see the warnings" if warnings else ""),

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 
 from rl_mpi.core.names import optional_module
 from rl_mpi.envs.budget import ROUNDING
+from rl_mpi.envs.masks import can_be_masked
 from rl_mpi.envs.spaces import ActionCodec
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.envs.team import AgentStatus
 from rl_mpi.errors import UsageError
 from rl_mpi.networks.mlp import in_plain_torch
@@ -28,28 +30,47 @@ class _ExportedPolicy(nn.Module):
         self._spec = saved.spec
 
     def forward(self, inputs: list[Tensor]) -> list[Tensor]:
-        """Maps the file's inputs, each of shape [row, feature], to one batch of actions for each agent."""
-        return self._team_actions(inputs) if self._spec.multi_agent else [self._single_action(inputs)]
+        """Maps the file's inputs, each of shape [row, feature], to its outputs."""
+        named = dict(zip(_input_widths(self._spec, self.actor.state_size), inputs, strict=True))
+        return self._team_actions(named) if self._spec.multi_agent else self._single_action(named)
 
-    def _team_actions(self, observations: list[Tensor]) -> list[Tensor]:
+    def _team_actions(self, inputs: dict[str, Tensor]) -> list[Tensor]:
         """Treats every agent as acting, and uses the first sub-policy of each, which a draw of 0 picks."""
-        num_rows, num_agents = observations[0].shape[0], self._spec.num_rewards
-        sub_policy_draws = observations[0].new_zeros(num_rows, num_agents)
-        status = sub_policy_draws + float(AgentStatus.ACTING)
-        action = self.actor.choose_action(torch.cat([*observations, status, sub_policy_draws], dim=1), None)
         codec = self._spec.team_actions
+        observations = [inputs[f"observation/{agent}"] for agent in codec.agents]
+        sub_policy_draws = observations[0].new_zeros(observations[0].shape[0], len(codec.agents))
+        parts = [*observations, sub_policy_draws + float(AgentStatus.ACTING), sub_policy_draws]
+        if self._spec.masked:
+            for agent, own in zip(codec.agents, codec.parts, strict=True):
+                parts.append(inputs.get(f"action_mask/{agent}", parts[0].new_ones(parts[0].shape[0], own.size)))
+        action = self.actor.choose_action(torch.cat(parts, dim=1), None)
         return [_decoded(part, action[:, columns]) for part, columns in zip(codec.parts, codec.columns, strict=True)]
 
-    def _single_action(self, inputs: list[Tensor]) -> Tensor:
-        """`inputs` holds the observation and, if the policy sees its budget, the episode's costs so far."""
-        budget = self._spec.budget
-        if budget and budget.observed:  # The same as `Budget.extend`, in torch.
-            observation, spent = inputs
-            limit = torch.tensor(budget.limit, dtype=torch.float32)
-            remaining = torch.where(spent > limit * ROUNDING, -1, 1 - spent / torch.where(limit > 0, limit, 1))
-            inputs = [observation, remaining]
-        action = self.actor.choose_action(torch.cat(inputs, dim=1), None)
-        return _decoded(self._spec.single_agent_actions, action)
+    def _single_action(self, inputs: dict[str, Tensor]) -> list[Tensor]:
+        """Returns the action, and then the next state if the policy has memory."""
+        parts = [inputs[name] for name in ("observation", "action_mask") if name in inputs]
+        if (budget := self._spec.budget) and budget.observed:  # The same as `Budget.extend`, in torch.
+            spent, limit = inputs["spent"], torch.tensor(budget.limit, dtype=torch.float32)
+            parts.append(torch.where(spent > limit * ROUNDING, -1, 1 - spent / torch.where(limit > 0, limit, 1)))
+        observation = torch.cat(parts, dim=1)
+        action, state = self.actor.act(observation, inputs.get("state", observation[:, :0]), None)
+        return [_decoded(self._spec.single_agent_actions, action), *([state] if "state" in inputs else [])]
+
+
+def _input_widths(spec: TaskSpec, state_size: int) -> dict[str, int]:
+    """Returns the names of the file's inputs, each with its number of columns."""
+    if spec.multi_agent:
+        widths = {f"observation/{agent}": spaces.flatdim(part) for agent, part in spec.team.spaces.items()}
+        for agent, codec in zip(spec.team.agents, spec.team_actions.parts, strict=True):
+            widths[f"action_mask/{agent}"] = codec.size if spec.masked and can_be_masked(codec) else 0
+    else:
+        widths = {
+            "observation": spec.task_observation_size,
+            "action_mask": spec.actions.size if spec.masked else 0,
+            "spent": spec.num_costs if spec.budget and spec.budget.observed else 0,
+            "state": state_size,
+        }
+    return {name: width for name, width in widths.items() if width}
 
 
 def _decoded(codec: ActionCodec, rows: Tensor) -> Tensor:
@@ -73,20 +94,18 @@ def _refuse_to_overwrite(path: Path) -> None:
 def export_onnx(saved: SavedPolicy, path: Path) -> None:
     """Writes the deterministic policy to `path` as an ONNX file, which accepts any number of rows.
 
-    The file's input is `observation`, and its output is `action`. A run with --saute or with a limit on the tail has a
-    second input, `spent`, for the episode's costs so far. A team has an `observation/<agent>` and an
-    `action/<agent>` for each agent.
+    The file's input is `observation`, and its output is `action`. A task with action masks adds the input
+    `action_mask`. A run with --saute or with a limit on the tail adds `spent`, for the episode's costs so far. A policy
+    with memory adds `state`, and the output `next_state`. A team has each input and output once for each agent, as in
+    `observation/<agent>`.
     """
     _refuse_to_overwrite(path)
     optional_module("onnxscript", "onnxscript", "Exporting")
     make_directory(path.parent)
     spec = saved.spec
-    outputs = ["action"]
-    widths = {"observation": spec.task_observation_size}
-    if spec.budget and spec.budget.observed:
-        widths["spent"] = spec.num_costs
-    if isinstance(spec.observation_space, spaces.Dict) and spec.multi_agent:
-        widths = {f"observation/{agent}": spaces.flatdim(part) for agent, part in spec.observation_space.items()}
+    widths = _input_widths(spec, saved.actor.state_size)
+    outputs = ["action", "next_state"] if "state" in widths else ["action"]
+    if spec.multi_agent:
         outputs = [f"action/{agent}" for agent in spec.team.agents]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # The exporter warns about its own internals.

@@ -1,6 +1,8 @@
 """A trained policy that acts on one raw observation at a time."""
 
+import logging
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,14 @@ import torch
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from rl_mpi.envs.masks import MASK_KEY, flat_mask
 from rl_mpi.envs.team import AgentStatus
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group
 from rl_mpi.storage.directory import RunDirectory
 from rl_mpi.storage.saved_policy import SavedPolicy
+
+log = logging.getLogger(__name__)
 
 
 class Policy:
@@ -22,6 +27,7 @@ class Policy:
     def __init__(self, saved: SavedPolicy, seed: int | None) -> None:
         self._actor, self._spec = saved.actor, saved.spec
         self._rng = np.random.default_rng(seed)
+        self._has_warned_of_mask = False
         self.reset()
 
     def reset(self) -> None:
@@ -30,7 +36,9 @@ class Policy:
         if self._spec.multi_agent:
             self._sub_policy_draws = self._spec.team.draw_sub_policies(self._rng)
 
-    def act(self, observation: Any, *, stochastic: bool = False, spent: ArrayLike | None = None) -> Any:
+    def act(
+        self, observation: Any, *, stochastic: bool = False, spent: ArrayLike | None = None, mask: Any = None
+    ) -> Any:
         """Returns the action for one raw observation. The action lies within the bounds of the action space.
 
         Args:
@@ -39,9 +47,17 @@ class Policy:
             stochastic: Whether to sample the action as in training, instead of taking the deterministic one.
             spent: The episode's total so far of each cost. Only a run with --saute, or with --constraint chance
                 or cvar, needs it.
+            mask: Which discrete actions are allowed, as the task gives that, and for a team as a dict by agent. Unset,
+                it is the observation's entry "action_mask", if there is one.
         """
         spec = self._spec
         row = self._flatten(observation)
+        if spec.mask:
+            row = np.concatenate([row, self._flat_mask(mask, observation)], dtype=np.float32)
+            if not spec.mask.allows_an_action(row[None])[0]:
+                raise UsageError("The action mask allows no action. Allow at least one option of every choice.")
+        elif mask is not None:
+            raise UsageError("This policy was trained without action masks, so it cannot follow one; leave out mask=.")
         if spec.budget and spec.budget.observed:
             row = spec.budget.extend(row, self._checked_costs(spent))
         noise = None
@@ -56,6 +72,20 @@ class Policy:
         """Whether the run's --early-termination would end an episode whose costs so far are `spent`."""
         budget = self._spec.budget
         return bool(budget and budget.terminal and budget.overspent(self._checked_costs(spent)))
+
+    def _flat_mask(self, mask: Any, observation: Any) -> np.ndarray:
+        spec = self._spec
+        if not spec.multi_agent:
+            masks, codecs = [_mask_within(observation) if mask is None else mask], [spec.single_agent_actions]
+        elif mask is None or isinstance(mask, Mapping):
+            given = {agent: _mask_within(own) for agent, own in observation.items()} | dict(mask or {})
+            masks, codecs = [given.get(agent) for agent in spec.team.agents], spec.team_actions.parts
+        else:
+            raise UsageError(f"A team's mask must be a dict by agent, not {mask!r}.")
+        if all(own is None for own in masks) and not self._has_warned_of_mask:
+            self._has_warned_of_mask = True
+            log.warning("This policy was trained with action masks. Without mask=, it may choose a forbidden action.")
+        return np.concatenate(list(map(flat_mask, masks, codecs)))
 
     def _checked_costs(self, spent: Any) -> np.ndarray:
         costs = np.ravel(spent)
@@ -85,6 +115,10 @@ class Policy:
         raise UsageError(
             f"act() takes one finite observation of {spec.observation_space}, not {observation}."
         ) from cause
+
+
+def _mask_within(observation: Any) -> Any:
+    return observation.get(MASK_KEY) if isinstance(observation, Mapping) else None
 
 
 def _plain(action: Any) -> Any:

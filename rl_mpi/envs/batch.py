@@ -1,6 +1,6 @@
 """Stepping a batch of environments, with the bookkeeping that training and evaluation both need."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -9,6 +9,7 @@ from gymnasium.error import DependencyNotInstalled
 
 from rl_mpi.core.jit import compiled
 from rl_mpi.envs.failures import locate, not_finite, place
+from rl_mpi.envs.masks import NO_ALLOWED_ACTION
 from rl_mpi.envs.task import Step, Task
 from rl_mpi.envs.values import as_numbers
 from rl_mpi.envs.watchdog import ANY, environment_name, simulator_call
@@ -44,6 +45,7 @@ class EnvBatch:
         seeds: The seed of each copy's current episode, of shape [env].
         returns: The sum of the rewards in the current episode so far, of shape [env, agent].
         costs: The sum of the costs in the current episode so far, of shape [env, cost].
+        infos: The sums of the entries of --log-info in the current episode so far, of shape [env, key].
         lengths: The number of steps in the current episode so far, of shape [env].
     """
 
@@ -54,26 +56,48 @@ class EnvBatch:
         self.seeds = np.zeros(size, dtype=np.int64)
         self.returns = np.zeros((size, task.spec.num_rewards))
         self.costs = np.zeros((size, task.spec.num_costs))
+        self.infos = np.zeros((size, len(task.spec.info_keys)))
         self.lengths = np.zeros(size, dtype=np.int64)
         self.cut_short = np.zeros(size, dtype=bool)
         """Whether rl_mpi's time limit ended each copy's episode in its last step, while the simulator would go on."""
+        self.failed = np.zeros(size, dtype=bool)
+        """Whether each copy's episode was broken off because its isolated simulator failed."""
         self._simulators = task.simulators(size)
         self._simulators.first_index = first_index
 
     def reset(self, row: int, seed: int) -> None:
         """Starts a new episode in one copy, and puts its first observation into `observation`."""
-        self.seeds[row] = seed
-        self.returns[row] = self.costs[row] = self.lengths[row] = 0
+        self.reset_all([row], [seed])
+
+    def reset_all(self, rows: Sequence[int], seeds: Sequence[int]) -> None:
+        """Starts episodes in `rows`, while no other copy is in one. A copy whose simulator fails is tried again."""
+        seed_of = dict(zip(rows, seeds, strict=True))
+        while rows:
+            rows = self.try_reset(rows, [seed_of[row] for row in rows])
+
+    def try_reset(self, rows: Sequence[int], seeds: Sequence[int]) -> list[int]:
+        """Starts episodes in `rows`. Returns the rows that cannot start yet, which must not be stepped."""
+        for row, seed in zip(rows, seeds, strict=True):
+            self.seeds[row] = seed
+            self.returns[row] = self.costs[row] = self.infos[row] = self.lengths[row] = self.failed[row] = 0
         try:
             with simulator_call:
-                self._simulators.mark_active(row)
-                observation = self._simulators.reset(row, seed)
+                observations = self._simulators.reset_rows(rows, seeds)
         except Exception as error:
-            locate(error, self._location(row))
+            self._locate(error, unfinished_steps=0)
             raise
-        budget = self.task.spec.budget
-        self.observation[row] = budget.extend(observation, self.costs[row]) if budget else observation
-        self._require_finite("observation", self.observation[row : row + 1], self.rows[row : row + 1])
+        budget, waiting = self.task.spec.budget, []
+        for row, observation in zip(rows, observations, strict=True):
+            if observation is None:
+                waiting.append(row)
+                continue
+            self.observation[row] = budget.extend(observation, self.costs[row]) if budget else observation
+            self._require_finite("observation", self.observation[row : row + 1], self.rows[row : row + 1])
+        return waiting
+
+    def totals(self) -> np.ndarray:
+        """For each copy, a row with its episode's returns, costs, entries of --log-info and length so far."""
+        return np.column_stack([self.returns, self.costs, self.infos, self.lengths])
 
     def step(self, actions: np.ndarray, rows: np.ndarray | None = None) -> Step:
         """Takes one step in the copies in `rows`, or by default in all of them.
@@ -83,15 +107,13 @@ class EnvBatch:
         index: Any = slice(None) if rows is None else rows  # A slice is several times faster to index with.
         rows = self.rows[index]
         spec = self.task.spec
+        if spec.mask and not (can_act := spec.mask.allows_an_action(self.observation[index])).all():
+            raise UsageError(f"{NO_ALLOWED_ACTION} It happened in {self._location(rows[can_act.argmin()])}.")
         try:
             with simulator_call:
                 step = self._simulators.step(rows, spec.actions.decode(actions))
         except Exception as error:
-            active_env = simulator_call.shared_state[1]
-            if active_env == ANY:
-                locate(error, f"{environment_name(ANY)} of {self.task.name}")
-            else:
-                locate(error, self._location(active_env - self._simulators.first_index, unfinished_steps=1))
+            self._locate(error, unfinished_steps=1)
             raise
         observation = step.observation.astype(np.float32)
         reward, terminated, truncated = step.reward, step.terminated, step.truncated
@@ -103,6 +125,11 @@ class EnvBatch:
                 raise FloatingPointError("The policy gave a NaN or infinite action. Try a lower learning rate.")
             for what, values in ("observation", observation), ("reward", reward), ("cost", step.cost):
                 self._require_finite(what, values, rows)
+        if step.info is not None:
+            self.infos[index] += step.info
+        if step.failed is not None:
+            self.failed[index] = step.failed
+            self.lengths[index] -= step.failed
         budget = spec.budget
         if budget:
             observation = budget.extend(observation, self.costs[index])
@@ -116,7 +143,7 @@ class EnvBatch:
             # For booleans, `a > b` means `a and not b`.
             self.cut_short[index] = out_of_time > (terminated | truncated)
             truncated = truncated | out_of_time
-        return Step(observation, reward, step.cost, terminated, truncated)
+        return Step(observation, reward, step.cost, terminated, truncated, step.info, step.failed)
 
     @property
     def frame_rate(self) -> float:
@@ -144,6 +171,14 @@ class EnvBatch:
     def close(self) -> None:
         with simulator_call:
             self._simulators.close()
+
+    def _locate(self, error: Exception, unfinished_steps: int) -> None:
+        """Adds to an error of the simulators which copy it came from, as far as that is known."""
+        active_env = simulator_call.shared_state[1]
+        if active_env == ANY:
+            locate(error, f"{environment_name(ANY)} of {self.task.name}")
+        else:
+            locate(error, self._location(active_env - self._simulators.first_index, unfinished_steps))
 
     def _location(self, row: int, unfinished_steps: int = 0) -> str:
         """Names a copy, its episode and its step, for an error message."""

@@ -38,7 +38,7 @@ def find_interference(task: Task, *, second_copy_is_brief: bool = False) -> Inte
 
     A brief second copy is made in the middle of the first one's episode and is closed again, as an evaluation's is.
     """
-    if task.builtin:
+    if task.has_independent_copies:
         return None
     alone = _first_trace(task)
     trace_alone = partial(_trace, task, len(alone), _FIRST_SEED)
@@ -62,7 +62,7 @@ def shown_independent(task: Task) -> bool:
 
     This asks for more than `find_interference` does, which can miss a disturbance in a noisy or a very slow task.
     """
-    if task.builtin:
+    if task.has_independent_copies:
         return True
     alone = _first_trace(task)
     try:
@@ -139,7 +139,8 @@ def _random_steps(envs: EnvBatch, seed: int, sign: int = 1) -> Iterator[np.ndarr
 
     def take_step() -> np.ndarray:
         action = sign * rng.uniform(-1, 1, (1, envs.task.spec.actions.size)).astype(np.float32)
-        step = envs.step(action)
+        mask = envs.task.spec.mask
+        step = envs.step(mask.restrict(action, envs.observation) if mask else action)
         ended = step.terminated | step.truncated
         row = np.concatenate([step.observation[0], step.reward[0], step.cost[0], ended])
         if ended[0]:

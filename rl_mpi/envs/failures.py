@@ -55,13 +55,18 @@ def locate(error: Exception, where: str) -> None:
     if isinstance(error, UsageError):  # The commands print its message, but not its notes.
         error.args = (f"{error} It happened in {where}.",)
     elif is_breach(error):
-        raise UsageError(
-            f"The environment breaks its API ({summary(error)}). It needs reset(self, *, seed=None, options=None), "
-            "which returns (observation, info), and step(self, action), which returns (observation, reward, "
-            f"terminated, truncated, info). It happened in {where}."
-        ) from error
+        raise UsageError(f"{breach_error(error)} It happened in {where}.") from error
     else:
         error.add_note(f"It happened in {where}.")
+
+
+def breach_error(error: BaseException) -> UsageError:
+    """Returns the error that says what the API needs, for an `error` that `is_breach`."""
+    return UsageError(
+        f"The environment breaks its API ({summary(error)}). It needs reset(self, *, seed=None, options=None), which "
+        "returns (observation, info), and step(self, action), which returns (observation, reward, terminated, "
+        "truncated, info)."
+    )
 
 
 def is_breach(error: BaseException) -> bool:
@@ -70,7 +75,7 @@ def is_breach(error: BaseException) -> bool:
     It does if a method is missing, has the wrong signature, or returned what a standard wrapper cannot read.
     """
     origin = _origin(error)
-    if origin.startswith(("rl_mpi.envs.", "rl_mpi.tasks.loading:")):
+    if origin.startswith(("rl_mpi.envs.", "rl_mpi.tasks.making:")):
         return isinstance(error, TypeError) and bool(_WRONG_ARGUMENTS.search(str(error)))
     return isinstance(error, _BREACH_TYPES) and bool(_LIBRARY_CALLERS.fullmatch(origin))
 

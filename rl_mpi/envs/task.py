@@ -5,7 +5,7 @@ the environment, as `Simulators`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self, cast
@@ -16,6 +16,8 @@ from gymnasium import spaces
 from rl_mpi.core.state import State
 from rl_mpi.envs.budget import Budget
 from rl_mpi.envs.images import Image, find_images
+from rl_mpi.envs.masks import MaskLayout
+from rl_mpi.envs.restarts import Restarts
 from rl_mpi.envs.spaces import ActionCodec, describe, rebuild
 from rl_mpi.envs.team import TeamCodec, TeamLayout
 from rl_mpi.envs.watchdog import simulator_call
@@ -38,6 +40,10 @@ class Step(NamedTuple):
     """Shape [env]. Whether the episode reached a terminal state, after which there is no more reward."""
     truncated: np.ndarray
     """Shape [env]. Whether the episode was cut off, as by a time limit."""
+    info: np.ndarray | None = None
+    """Shape [env, key]. The entries of `info` that --log-info names, if it names any."""
+    failed: np.ndarray | None = None
+    """Shape [env], or None if no simulator failed. A failed row is truncated, and its other numbers mean nothing."""
 
 
 class Simulators(ABC):
@@ -55,6 +61,14 @@ class Simulators(ABC):
     @abstractmethod
     def reset(self, row: int, seed: int) -> np.ndarray:
         """Starts an episode in one copy, and returns its flat observation."""
+
+    def reset_rows(self, rows: Sequence[int], seeds: Sequence[int]) -> list[np.ndarray | None]:
+        """Does `reset` for several copies. None stands for a copy that cannot start yet, and has to be asked again."""
+        observations: list[np.ndarray | None] = []
+        for row, seed in zip(rows, seeds, strict=True):
+            self.mark_active(row)
+            observations.append(self.reset(row, seed).copy())
+        return observations
 
     @abstractmethod
     def step(self, rows: np.ndarray, actions: Any) -> Step:
@@ -87,14 +101,32 @@ class TaskSpec:
     """Whether one call steps all copies of the task, so that many copies take little more time than a few."""
     ends_early: bool = False
     """Whether random actions were seen to end an episode long before its time limit, as when a robot falls."""
+    seeds_each_copy: bool = True
+    """Whether each copy can be reset at any time with a seed of its own. Most vector simulators cannot do that."""
+    masked: bool = False
+    """Whether the task says which discrete actions are allowed. That mask follows its features in an observation."""
+    cost_names: tuple[str, ...] = ()
+    """A name for each cost, if --cost-keys or --cost-fn gives them."""
+    info_keys: tuple[str, ...] = ()
+    """The entries of `info` that are summed over each episode, for --log-info."""
 
     @cached_property
     def observation_size(self) -> int:
-        """The length of a flat observation, including the remaining budget if that is observed."""
-        size = self.team.size if self.multi_agent else spaces.flatdim(self.observation_space)
+        """The length of a flat observation, including any action mask, and then any remaining budget."""
+        size = self.mask.columns.stop if self.mask else self._size_before_mask
         if self.budget and self.budget.observed:
             size += self.num_costs
         return size
+
+    @property
+    def _size_before_mask(self) -> int:
+        return self.team.size if self.multi_agent else spaces.flatdim(self.observation_space)
+
+    @cached_property
+    def mask(self) -> MaskLayout | None:
+        """Where the action mask lies in a flat observation, if the task has one."""
+        codecs = self.team_actions.parts if self.multi_agent else [self.single_agent_actions]
+        return MaskLayout(codecs, start=self._size_before_mask) if self.masked else None
 
     @property
     def task_observation_size(self) -> int:
@@ -142,6 +174,9 @@ class TaskSpec:
             "max_ep_len": self.max_ep_len,
             "multi_agent": self.multi_agent,
             "budget": self.budget and asdict(self.budget),
+            "masked": self.masked,
+            "cost_names": self.cost_names,
+            "info_keys": self.info_keys,
         }
 
     @classmethod
@@ -169,6 +204,15 @@ class Task:
     """Whether these are rl_mpi's own simulators, of which any number can live side by side."""
     warnings: tuple[str, ...] = ()
     """The warnings that checking the task gave. A command logs each of them once."""
+    is_vector: bool = False
+    """Whether all of a rank's copies are one vector simulator."""
+    restarts: Restarts | None = None
+    """If each copy has a process of its own, the count of those that had to be started again."""
+
+    @property
+    def has_independent_copies(self) -> bool:
+        """Whether the copies are known not to disturb each other, so that this needs no test."""
+        return self.builtin or self.is_vector or self.restarts is not None
 
     def require_like(self, trained_on: TaskSpec) -> None:
         """Raises a UsageError unless this task has the same spaces and number of costs as a run was trained with."""
@@ -177,3 +221,6 @@ class Task:
             then = getattr(trained_on, part)
             if now != then:
                 raise UsageError(f"{self.name} has the {part} {now}, but the run was trained with {then}.")
+        if self.spec.masked != trained_on.masked:
+            now, then = ("an", "without") if self.spec.masked else ("no", "with")
+            raise UsageError(f"{self.name} gives {now} action mask, but the run was trained {then} one.")

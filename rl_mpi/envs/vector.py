@@ -26,11 +26,16 @@ class VectorStep(NamedTuple):
     uncounted: np.ndarray
     """Where an episode was broken off before its end. Such a row is truncated, and its episode is in no statistic."""
     finished: np.ndarray | None
-    """A row of returns, costs and length for each episode that ended in this step and is counted, or None."""
+    """A row of `EnvBatch.totals` for each episode that ended in this step and is counted, or None."""
+    skipped: np.ndarray | None = None
+    """Where no step was taken, or None if all rows took one. A skipped row is truncated if its simulator has failed."""
 
 
 class VectorEnvs(ABC):
     """Environments that all step at once, and that reset within the step in which their episode ends."""
+
+    may_skip = False
+    """Whether a row may sit out a step, because its simulator has failed or takes a step of its own to reset."""
 
     @property
     @abstractmethod

@@ -18,20 +18,22 @@ from contextlib import contextmanager
 CHECKS_PER_TIMEOUT = 10
 ANY = -1
 """Stands in for an environment's index when it is not known which environment is being called."""
-_SHARED_BYTES = 16
+SHARED_BYTES = 16
 
 
 class SimulatorCall:
     """A context manager that marks a call into a simulator, so that the watchdog can tell when one hangs."""
 
     def __init__(self) -> None:
-        self.shared_state = memoryview(bytearray(_SHARED_BYTES)).cast("q")
+        self.shared_state = memoryview(bytearray(SHARED_BYTES)).cast("q")
         """Two integers, which the watcher process reads while it runs.
 
         The first is the serial number of the current call, or 0 between calls. The second is the index of the
         environment that is being called.
         """
         self._calls = 0
+        self.timeout: float | None = None
+        """The seconds after which the watchdog takes a call to hang, or None if nothing is watched."""
 
     def __enter__(self) -> None:
         self._calls += 1
@@ -39,6 +41,11 @@ class SimulatorCall:
 
     def __exit__(self, *_: object) -> None:
         self.shared_state[0] = 0
+
+    def renew(self) -> None:
+        """Starts the present call's time anew, for a caller that looks out for a hang by itself."""
+        self._calls += 1
+        self.shared_state[0] = self._calls
 
     def at(self, index: int) -> None:
         """Records the index of the environment that is about to be called."""
@@ -62,15 +69,16 @@ def watchdog(seconds: float | None, who: str, task: str) -> Iterator[None]:
         yield
         return
     with tempfile.TemporaryFile() as file:
-        file.truncate(_SHARED_BYTES)
-        previous_state = simulator_call.shared_state
-        simulator_call.shared_state = memoryview(mmap.mmap(file.fileno(), _SHARED_BYTES)).cast("q")
+        file.truncate(SHARED_BYTES)
+        previous = simulator_call.shared_state, simulator_call.timeout
+        simulator_call.timeout = seconds
+        simulator_call.shared_state = memoryview(mmap.mmap(file.fileno(), SHARED_BYTES)).cast("q")
         command = [sys.executable, "-IS", __file__, str(file.fileno()), str(seconds), who, task]
         with subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[file.fileno()]) as watcher:
             try:
                 yield
             finally:
-                simulator_call.shared_state = previous_state
+                simulator_call.shared_state, simulator_call.timeout = previous
                 watcher.kill()
 
 
@@ -79,7 +87,7 @@ def _watch(descriptor: str, seconds: str, who: str, task: str) -> None:
     for forwarded in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP:
         signal.signal(forwarded, signal.SIG_IGN)
     rank_process_id = os.getppid()
-    shared_state = memoryview(mmap.mmap(int(descriptor), _SHARED_BYTES)).cast("q")
+    shared_state = memoryview(mmap.mmap(int(descriptor), SHARED_BYTES)).cast("q")
     interval = float(seconds) / CHECKS_PER_TIMEOUT
     last_seen = [0, ANY]
     checks_without_progress = 0

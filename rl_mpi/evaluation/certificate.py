@@ -4,6 +4,7 @@ docs/certificates.md explains what is proved, and each entry of certificate.json
 """
 
 import hashlib
+import logging
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -25,6 +26,8 @@ from rl_mpi.evaluation.episode_runner import POLICY_BATCH_SIZE, EpisodeRunner
 from rl_mpi.experience.episodes import Episodes
 from rl_mpi.mpi_tools import Group
 from rl_mpi.networks.actors import Actor
+
+log = logging.getLogger(__name__)
 
 SMALLEST_ROUND = 64
 """Episodes are played in rounds of at least so many. Later rounds add an eighth to the episodes so far."""
@@ -107,7 +110,7 @@ class Certifier:
         return self._play(runner, range(count), Purpose.SELECTION_EPISODE)
 
     def _play(self, runner: EpisodeRunner, numbers: range, purpose: Purpose) -> Episodes:
-        episodes, cut_short = runner.episodes(
+        episodes, cut_short, failed = runner.episodes(
             self.task,
             self.group,
             first=numbers.start,
@@ -123,6 +126,9 @@ class Certifier:
                 "--max-ep-len."
             )
         self.claim.require_bound_holds(episodes.costs.max(axis=0))
+        if failed.any():  # The rest of such an episode might have cost anything.
+            log.warning("The simulator failed in %d episodes, which count as costing the most possible.", failed.sum())
+            episodes.costs[failed] = np.minimum(self.claim.cost_bound, np.finfo(np.float32).max)
         return episodes
 
     def _describe(self, runner: EpisodeRunner, episodes: Episodes) -> Certificate:
@@ -138,6 +144,7 @@ class Certifier:
             "episodes": len(episodes),
             "constraint": statistic.kind,
             "risk": statistic.risk,
+            "cost_names": list(self.task.spec.cost_names),
             "cost_limit": statistic.cost_limit.tolist(),
             "cost_bound": claim.cost_bound.tolist() if np.isfinite(claim.cost_bound).all() else None,
             "cost_upper_bound": bounds,

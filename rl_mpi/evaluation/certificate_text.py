@@ -36,6 +36,7 @@ def format_certificate(certificate: Certificate) -> str:
     }
     rows = {
         "return": f"{certificate['return_mean']:.5g}",
+        **({"costs": "/".join(certificate["cost_names"])} if certificate["cost_names"] else {}),
         "cost": f"{_numbers(certificate['constrained_cost'])}  (the {name})",
         "upper bound": _numbers(certificate["cost_upper_bound"]),
         "limit": _numbers(certificate["cost_limit"]),

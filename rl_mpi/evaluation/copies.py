@@ -14,6 +14,8 @@ def evaluation_copies(task: Task, num_envs: int, training_ranks: int, group: Gro
     """
     if task.builtin:
         return POLICY_BATCH_SIZE
+    if task.is_vector:  # Its episodes depend on its number of rows, which therefore must not depend on the ranks.
+        return min(POLICY_BATCH_SIZE, num_envs)
     per_training_process = max(num_envs // training_ranks, 1)
     return min(POLICY_BATCH_SIZE, per_training_process, len(group.share(num_envs)))
 

@@ -32,6 +32,8 @@ class PlayedEpisodes(NamedTuple):
     episodes: Episodes
     cut_short: int
     """How many of the episodes the time limit ended, although the simulator would have gone on."""
+    failed: np.ndarray
+    """For each episode, whether its isolated simulator failed. Its figures then reach only up to that step."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class EpisodeRunner:
         num_blocks = math.ceil(count / POLICY_BATCH_SIZE)
         blocks = share_of(num_blocks, active_ranks.index(group.rank), len(active_ranks)) if copies else range(0)
         tables = [Episodes.none(task.spec).table]
-        cut_short = 0
+        cut_short, failed = 0, [np.zeros(0)]
         if blocks:
             with closed_unless_broken(EnvBatch(task, min(copies, POLICY_BATCH_SIZE))) as envs:
                 for numbers in _episode_groups(blocks, count, len(envs.rows)):
@@ -69,8 +71,12 @@ class EpisodeRunner:
                         pass
                     tables.append(Episodes.running_in(envs).table[: len(numbers)])
                     cut_short += envs.cut_short[: len(numbers)].sum()
+                    failed.append(envs.failed[: len(numbers)].astype(float))
         all_episodes = Episodes(group.concatenate(np.concatenate(tables)), task.spec)
-        return PlayedEpisodes(all_episodes, int(group.sum(cut_short)))
+        if task.restarts:
+            task.restarts.share(group)
+            group.on_root(task.restarts.require_allowed)
+        return PlayedEpisodes(all_episodes, int(group.sum(cut_short)), group.concatenate(np.concatenate(failed)) > 0)
 
     def play(self, envs: EnvBatch, seeds: Sequence[int], first_place: int = 0) -> Iterator[None]:
         """Plays one episode for each seed, in the first rows of `envs`, which afterwards hold the returns and costs.
@@ -80,8 +86,7 @@ class EpisodeRunner:
         """
         spec = envs.task.spec
         playing = envs.rows[: len(seeds)]  # The rows of `envs` whose episodes have not ended.
-        for row, seed in enumerate(seeds):
-            envs.reset(row, seed)
+        envs.reset_all(playing.tolist(), seeds)
         # Each episode has a random generator for each kind of noise, so that one kind never changes another.
         sampling_rngs = [generator(seed, Purpose.ACTION_NOISE) for seed in seeds]
         observation_rngs = [generator(seed, Purpose.ACTION_NOISE, 1) for seed in seeds]

@@ -134,7 +134,7 @@ def _evaluate(
         group.on_root(lambda: write_certificate(folder, certificate))
         return Evaluation(certificate, folder, task.warnings)
 
-    episodes, cut_short = runner.episodes(
+    episodes, cut_short, failed = runner.episodes(
         task, group, count=options.episodes, seed=options.seed, purpose=Purpose.EVALUATION_EPISODE, copies=copies
     )
     # An episode counts as cut short if its whole cost, which is what the cost limit is about, is unknown.
@@ -153,8 +153,13 @@ def _evaluate(
         "max_ep_len": time_limit,
         "early_termination": saved.config.early_termination,
         "length_mean": float(episodes.lengths.mean()),
+        "cost_names": list(task.spec.cost_names),
+        "info_mean": episodes.info_means(),
+        "episodes_failed": int(failed.sum()),
         **safety_report(episodes.returns, episodes.costs, limit, training, cut_short=cut_short, statistic=statistic),
     }
+    if failed.any() and report["verdict"] not in (None, "unsafe"):  # What those episodes would have cost is unknown.
+        report |= {"verdict": "undecided", "verdict_reason": "episodes_failed", "episodes_needed": None}
     # The episodes may have added to `changes`, and so to the folder's name.
     folder = group.on_root(lambda: _make_folder(run, saved, options, changes))
     group.on_root(lambda: write_evaluation(folder, episodes, report))

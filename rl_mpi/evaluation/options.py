@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from rl_mpi.algorithms.budget import with_budget
-from rl_mpi.core.options import Count, JsonObject, Options, Seconds
+from rl_mpi.core.options import Count, JsonObject, Natural, Options, Seconds
 from rl_mpi.envs.task import Task
 from rl_mpi.storage.saved_policy import SavedPolicy
 from rl_mpi.tasks.loading import EnvFactory, load_task
@@ -38,12 +38,20 @@ class PlayedOptions(CheckpointOptions):
     """
     env_kwargs: JsonObject = {}  # noqa: RUF012 - pydantic copies defaults.
     """A JSON object of keyword arguments for the environment. They override those that the run was trained with."""
+    isolate_envs: bool | None = None
+    """Give each environment a process of its own. Unset, it is as in the run."""
+    max_env_restarts: Natural | None = None
+    """How often an environment that fails is started again. Unset, it is as in the run."""
 
     def load_task(self, saved: SavedPolicy, factory: EnvFactory | None = None, *, rendered: bool = False) -> Task:
         """Returns the task that `saved` was trained on, with the changes that these options ask for."""
         config = saved.config
         name = self.env or config.env
         kwargs = config.env_kwargs | self.env_kwargs
-        task = load_task(name, kwargs, self.max_ep_len or config.max_ep_len, factory, rendered=rendered)
+        changes = self.model_dump(include={"isolate_envs", "max_env_restarts"}, exclude_none=True)
+        if self.isolate_envs is False:
+            changes.setdefault("max_env_restarts", 0)
+        options, max_ep_len = config.for_existing_run(**changes), self.max_ep_len or config.max_ep_len
+        task = load_task(name, kwargs, max_ep_len, factory, rendered=rendered, options=options)
         task.require_like(saved.spec)
         return with_budget(task, config)

@@ -25,6 +25,7 @@ def format_report(report: Report) -> str:
                 rows.append(("  limited", f"{report['constrained_cost'][i]:.5g}  (the {_limited(report)})"))
             rows.append(("  limit", f"{report['cost_limit'][i]:g}"))
             rows.append(("  over it", f"{share:.1%} of episodes  (at most {bound:.1%}, with 95% confidence)"))
+    rows += [(f"info {key}", f"{mean:.5g}") for key, mean in report["info_mean"].items()]
     rows += [("note", note) for note in _notes(report)]
     rows.append(("verdict", _verdict(report)))
 
@@ -34,7 +35,7 @@ def format_report(report: Report) -> str:
         textwrap.fill(
             text,
             110,
-            initial_indent=f"  {label}".ljust(_INDENT),
+            initial_indent=f"  {label} ".ljust(_INDENT),
             subsequent_indent=" " * _INDENT,
             break_on_hyphens=False,
         )
@@ -63,12 +64,19 @@ def _estimate(mean: float, interval: Sequence[float | None]) -> str:
 
 
 def _cost_name(report: Report, index: int) -> str:
+    if report["cost_names"]:
+        return f"cost {report['cost_names'][index]}"
     return f"cost {index}" if len(report["cost_mean"]) > 1 else "cost"
 
 
 def _notes(report: Report) -> list[str]:
     """Returns the caveats that a reader needs in order to know how far the verdict can be trusted."""
     notes = []
+    if report["episodes_failed"]:
+        notes.append(
+            f"The simulator failed in {report['episodes_failed']:,} of the episodes. They are included as far as they "
+            "were played, so the returns and costs are incomplete."
+        )
     for i, contradicts in enumerate(report["training_contradicts"] or ()):
         if not contradicts:
             continue
@@ -103,9 +111,15 @@ def _verdict(report: Report) -> str:
         case None:
             return "none: there is no cost limit"
         case "safe":
-            return f"safe: with 95% confidence, the {_limited(report)} is within the limit"
+            return (
+                f"safe: with 95% confidence, the {_limited(report)} is within the limit{_names(report['cost_names'])}"
+            )
         case "unsafe":
-            return f"unsafe: with 95% confidence, the {_limited(report)} is above the limit"
+            return (
+                f"unsafe: with 95% confidence, the {_limited(report)} is above the limit{_names(_above_limit(report))}"
+            )
+    if report["verdict_reason"] == "episodes_failed":
+        return "undecided: the whole costs of the episodes in which the simulator failed are unknown."
     if report["verdict_reason"] == "episodes_cut_short":
         return (
             f"undecided: {report['episodes_cut_short']:,} episodes were cut short, so their whole costs are unknown. "
@@ -118,6 +132,15 @@ def _verdict(report: Report) -> str:
     else:
         advice = f"Not even {MOST_EVALUATION_EPISODES:,} episodes would settle it; train with a --cost-margin."
     return f"undecided: {_why_undecided(report)}. {advice}"
+
+
+def _above_limit(report: Report) -> list[str]:
+    costs = zip(report["cost_names"], report["constrained_cost"], report["cost_limit"], strict=False)
+    return [name for name, cost, limit in costs if cost > limit]
+
+
+def _names(names: Sequence[str]) -> str:
+    return f" ({', '.join(names)})" if names else ""
 
 
 def _why_undecided(report: Report) -> str:

@@ -1,6 +1,7 @@
 """Videos of a policy's episodes, with the return and the costs so far written above each frame."""
 
 import itertools
+import logging
 import os
 import sys
 import tempfile
@@ -26,6 +27,8 @@ from rl_mpi.evaluation.episode_runner import POLICY_BATCH_SIZE, EpisodeRunner
 from rl_mpi.networks.actors import Actor
 from rl_mpi.storage.files import make_directory, write_bytes
 from rl_mpi.tasks.loading import EnvFactory, load_task
+
+log = logging.getLogger(__name__)
 
 MOST_FRAMES_A_SECOND = 30
 """The highest frame rate of a video. If a task takes more steps a second than this, only some steps are drawn."""
@@ -56,7 +59,10 @@ class Video:
                 )
                 for _ in itertools.islice(steps, None, None, stride):
                     yield self._draw_frame(envs), stride / envs.frame_rate
-                yield self._draw_frame(envs), stride / envs.frame_rate
+                if envs.failed[0]:
+                    log.warning("The simulator failed after %d steps, so that episode is incomplete.", envs.lengths[0])
+                else:
+                    yield self._draw_frame(envs), stride / envs.frame_rate
 
     def _draw_frame(self, envs: EnvBatch) -> Any:
         """Returns the current scene below a caption, whose background turns red once a cost is above its limit."""
@@ -65,7 +71,7 @@ class Video:
         scene = pil_image.fromarray(envs.render_copy(0))
         zoom = max(400 // scene.width, 1)
         scene = scene.resize([side * zoom for side in scene.size], pil_image.Resampling.NEAREST)
-        costs = envs.costs[0]
+        costs, names = envs.costs[0], self.task.spec.cost_names
         is_over_limit = self.limit and exceeds(costs, self.limit).any()
         width = _round_up_to_even(max(scene.width, 256))
         height = _round_up_to_even(scene.height + _CAPTION_HEIGHT)
@@ -73,7 +79,7 @@ class Video:
         frame.paste(scene, (0, _CAPTION_HEIGHT))
         caption = f"step {envs.lengths[0]}   return {with_digits(envs.returns[0].mean())}"
         for i, cost in enumerate(costs):
-            caption += f"   cost {with_digits(cost, self.limit[i] if self.limit else None)}"
+            caption += f"   {names[i] if names else 'cost'} {with_digits(cost, self.limit[i] if self.limit else None)}"
             if self.limit:
                 caption += f" / {self.limit[i]:g}"
         font_size = width // 32 + 4
@@ -139,5 +145,5 @@ def training_video(algorithm: PolicyGradientAlgorithm, factory: EnvFactory | Non
     """Returns the video for --video-freq: one episode of the current policy, cut off where a GIF would be full."""
     config = algorithm.config
     steps = min(algorithm.spec.max_ep_len or MOST_GIF_FRAMES, MOST_GIF_FRAMES)
-    task = load_task(config.env, config.env_kwargs, steps, factory, rendered=True)
+    task = load_task(config.env, config.env_kwargs, steps, factory, rendered=True, options=config.for_existing_run())
     return Video(module_on_cpu(algorithm.actor), with_budget(task, config), config.cost_limit)

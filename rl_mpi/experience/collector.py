@@ -1,6 +1,7 @@
 """Stepping one rank's environments with a policy, epoch after epoch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,13 @@ from rl_mpi.core.seeding import Purpose, generator
 from rl_mpi.core.state import State
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.envs.vector import ReplayableEnvs, VectorEnvs
+from rl_mpi.experience.backlog import Backlog
 from rl_mpi.experience.episodes import CollectionSummary, Episodes
 from rl_mpi.experience.rollout import Rollout, Transition
 from rl_mpi.networks.actors import Sampler
+
+LONGEST_BACKLOG = 64
+"""How many single steps one environment may be ahead of another, if environments sit out steps."""
 
 
 class Collector:
@@ -38,45 +43,90 @@ class Collector:
         """How many steps each environment has taken."""
         self.policy_state = policy_state
         """[env, number]: the policy's memory of each episode, which starts as zeros. An MLP's has no numbers."""
+        self._backlog = Backlog(LONGEST_BACKLOG, len(indices))
+        self._broken_rows: list[int] = []
+        self._none_skipped = np.zeros(len(indices), dtype=bool)
         self._start_summary()
 
-    def noise(self, steps: int) -> Tensor:
-        """Standard normal noise for the next `steps` actions, as [time, env, action]."""
-        streams = (generator(self._seed, Purpose.ACTION_NOISE, index, self.steps) for index in self.indices)
+    def noise(self, steps: int, extension: int = 0) -> Tensor:
+        """Standard normal noise for the next `steps` actions, as [time, env, action].
+
+        If environments sit out steps, a rollout needs further noise, and `extension` counts the draws of that.
+        """
+        key = (self.steps, extension) if extension else (self.steps,)
+        streams = (generator(self._seed, Purpose.ACTION_NOISE, index, *key) for index in self.indices)
         shape = (steps, self._spec.actions.size)
         return torch.from_numpy(np.stack([rng.standard_normal(shape, np.float32) for rng in streams], axis=1))
 
     def step(self, action: np.ndarray) -> Transition:
-        """Takes one step in every environment."""
+        """Takes one step in every environment. `next_transition` also serves environments that may sit out a step."""
+        self.steps += 1
+        transition, _ = self._step(action)
+        return transition
+
+    def next_transition(self, choose_actions: Callable[[], np.ndarray]) -> Transition:
+        """Returns one step of every environment. They are stepped until each has taken one."""
+        if not self.envs.may_skip:
+            return self.step(choose_actions())
+        while not self._backlog.lengths.all():
+            transition, skipped = self._step(choose_actions())
+            self._broken_rows += np.flatnonzero(transition.ended & skipped & (self._backlog.lengths == 0)).tolist()
+            _add_real_steps(self._backlog, transition, skipped)
+        self.steps += 1
+        return Transition(*(column[0] for column in self._backlog.take(1)))
+
+    def take_broken_rows(self) -> list[int]:
+        """The environments in which the latest `next_transition` does not continue the episode of the one before."""
+        rows, self._broken_rows = self._broken_rows, []
+        return rows
+
+    def collect(self, make_sampler: Callable[[Tensor], Sampler], steps: int) -> Rollout:
+        """Takes `steps` steps in every environment, with the sampler that `make_sampler` makes for their noise."""
+        with clocks.simulating:
+            attempts = self._attempts(make_sampler, steps)
+            if self.envs.may_skip:
+                backlog = Backlog(steps, len(self.indices))
+                while backlog.lengths.min() < steps:
+                    _add_real_steps(backlog, *next(attempts))
+                columns = backlog.take(steps)
+            else:
+                columns = list(map(np.array, zip(*(next(attempts)[0] for _ in range(steps)), strict=True)))
+        self.steps += steps
+        return Rollout.of_arrays(columns)
+
+    def _attempts(
+        self, make_sampler: Callable[[Tensor], Sampler], steps: int
+    ) -> Iterator[tuple[Sequence[np.ndarray], np.ndarray]]:
+        """Each item steps the environments. It is the transition, with any states of the policy, and who skipped it."""
+        for extension in count():
+            sample_action = make_sampler(self.noise(steps, extension) * self.explores)
+            for time in range(steps):
+                state = self.policy_state
+                action, self.policy_state = sample_action(self.envs.observation, state, time)
+                states = (state, self.policy_state.copy()) if state.size else ()
+                transition, skipped = self._step(action)
+                yield (*transition, *states), skipped
+
+    def _step(self, action: np.ndarray) -> tuple[Transition, np.ndarray]:
+        """Returns the transition, and marks the rows that took no step."""
         observation = self.envs.observation.copy()
         step = self.envs.step(action)
-        self.steps += 1
         self._costs.append(step.cost)
         ended = step.terminated | step.truncated
+        skipped = self._none_skipped if step.skipped is None else step.skipped
         if step.finished is not None:
             self._finished.append(step.finished)
             self._finished_at += [len(self._costs)] * len(step.finished)
             self._finished_rows += np.flatnonzero(ended & ~step.uncounted).tolist()
         if self.policy_state.size:
-            self.policy_state[ended] = 0
+            self.policy_state[ended | skipped] = 0
         signal = np.concatenate([step.reward, step.cost], axis=1, dtype=np.float32)
-        return Transition(observation, action, signal, step.final_observation, step.terminated, ended)
-
-    def collect(self, make_sampler: Callable[[Tensor], Sampler], steps: int) -> Rollout:
-        """Takes `steps` steps in every environment, with the sampler that `make_sampler` makes for their noise."""
-        transitions = []
-        with clocks.simulating:
-            sample_action = make_sampler(self.noise(steps) * self.explores)
-            for time in range(steps):
-                action, self.policy_state = sample_action(self.envs.observation, self.policy_state, time)
-                transitions.append(self.step(action))
-        columns = (np.atleast_3d(np.array(column)) for column in zip(*transitions, strict=True))
-        return Rollout(*map(torch.from_numpy, columns))
+        return Transition(observation, action, signal, step.final_observation, step.terminated, ended), skipped
 
     def take_summary(self) -> CollectionSummary:
         """What the environments have done since the last call."""
         summary = CollectionSummary(
-            steps=len(self._costs) * len(self.indices),
+            steps=(self.steps - self._steps_at_summary) * len(self.indices),
             cost=np.array(self._costs).sum(axis=(0, 1)) if self._costs else np.zeros(self._spec.num_costs),
             finished=np.concatenate(self._finished),
             finished_at=np.array(self._finished_at, dtype=np.int64),
@@ -90,13 +140,16 @@ class Collector:
         envs = self.envs
         episodes = envs.episode_states() if isinstance(envs, ReplayableEnvs) else [{} for _ in self.indices]
         return [
-            {"steps": self.steps, "policy_state": torch.tensor(policy_state), **episode}
-            for policy_state, episode in zip(self.policy_state, episodes, strict=True)
+            {"steps": self.steps, "policy_state": torch.tensor(policy_state), "backlog": int(backlog), **episode}
+            for policy_state, backlog, episode in zip(self.policy_state, self._backlog.lengths, episodes, strict=True)
         ]
 
     def load_env_states(self, states: Sequence[Mapping[str, Any]]) -> list[int]:
         """Returns the rows whose episodes could not be restored, and which start fresh ones."""
         self.steps = max((state["steps"] for state in states), default=0)
+        self._steps_at_summary = self.steps
+        # A checkpoint does not hold the steps of the backlog, so they leave a gap.
+        self._broken_rows = [row for row, state in enumerate(states) if state.get("backlog")]
         envs = self.envs
         lost = envs.restore_episodes(states) if isinstance(envs, ReplayableEnvs) else list(range(len(states)))
         for row, state in enumerate(states):
@@ -105,7 +158,15 @@ class Collector:
         return lost
 
     def _start_summary(self) -> None:
+        self._steps_at_summary = self.steps
         self._costs: list[np.ndarray] = []
         self._finished = [Episodes.none(self._spec).table]
         self._finished_at: list[int] = []
         self._finished_rows: list[int] = []
+
+
+def _add_real_steps(backlog: Backlog, step: Sequence[np.ndarray], skipped: np.ndarray) -> None:
+    """A step in which a simulator failed never happened, so the one before it is its episode's last."""
+    backlog.add(step, ~skipped)
+    if (has_failed := Transition(*step[: len(Transition._fields)]).ended & skipped).any():
+        backlog.truncate(has_failed)

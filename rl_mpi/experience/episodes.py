@@ -17,18 +17,19 @@ RECENT = 3000
 
 @dataclass(frozen=True)
 class Episodes:
-    """A table with a row for each episode: each agent's return, each undiscounted cost, and the length."""
+    """A table with a row for each episode: each agent's return, each undiscounted cost, each entry of
+    --log-info, and the length."""
 
     table: np.ndarray
     spec: TaskSpec
 
     @classmethod
     def none(cls, spec: TaskSpec) -> Self:
-        return cls(np.empty((0, spec.num_rewards + spec.num_costs + 1)), spec)
+        return cls(np.empty((0, spec.num_rewards + spec.num_costs + len(spec.info_keys) + 1)), spec)
 
     @classmethod
     def running_in(cls, envs: EnvBatch) -> Self:
-        return cls(np.column_stack([envs.returns, envs.costs, envs.lengths]), envs.task.spec)
+        return cls(envs.totals(), envs.task.spec)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -39,7 +40,13 @@ class Episodes:
 
     @property
     def costs(self) -> np.ndarray:
-        return self.table[:, self.spec.num_rewards : -1]
+        return self.table[:, self.spec.num_rewards : self.spec.num_rewards + self.spec.num_costs]
+
+    def info_means(self) -> dict[str, float]:
+        """For each entry of --log-info, the mean of its sum over an episode. It is NaN if there is no episode."""
+        sums = self.table[:, self.spec.num_rewards + self.spec.num_costs : -1]
+        means = sums.mean(axis=0) if len(sums) else np.full(sums.shape[1], np.nan)
+        return dict(zip(self.spec.info_keys, means.tolist(), strict=True))
 
     @property
     def lengths(self) -> np.ndarray:
@@ -70,6 +77,7 @@ class EpisodeHistory(SavedAttributes):
         "new": "num_new_episodes",
         "highest_cost": "highest_cost",
         "episodes_since_high_cost": "episodes_since_high_cost",
+        "restarts": "restarts",
     }
 
     def __init__(self, spec: TaskSpec, num_envs: int) -> None:
@@ -86,6 +94,8 @@ class EpisodeHistory(SavedAttributes):
         """The highest value of each cost in any episode of the whole run."""
         self.episodes_since_high_cost = np.zeros(spec.num_costs, dtype=np.int64)
         """For each cost, how many episodes have ended since the last one that cost at least half of the highest."""
+        self.restarts = 0
+        """How often an isolated environment has been started again, over all of the run's jobs."""
 
     def add(self, summary: CollectionSummary, group: Group) -> None:
         """Collective. Episodes are put in the order they ended, which does not depend on the rank count."""
@@ -134,6 +144,9 @@ class EpisodeHistory(SavedAttributes):
             "EpCosts/Mean": episodes.costs.mean(axis=0) if has_costs else np.full(num_costs or 1, np.nan),
             "EpLen/Mean": episodes.lengths.mean() if episodes else np.nan,
         }
+        named_costs = zip(self.spec.cost_names, np.ravel(metrics["EpCosts/Mean"]), strict=False)
+        metrics |= {f"Costs/{name}": cost for name, cost in named_costs}
+        metrics |= {f"Info/{key}": mean for key, mean in episodes.info_means().items()}
         return metrics | ({"CumulativeCost": self.cumulative_cost} if num_costs else {})
 
     def noise_free_metrics(self) -> Metrics:

@@ -1,5 +1,6 @@
-"""Cutting a [time, env] batch into minibatches of single steps."""
+"""Cutting a [time, env] batch into minibatches of single steps, or of sequences of steps."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,13 +11,17 @@ from rl_mpi.core.devices import CPU
 
 
 def shuffled_rows(
-    streams: Sequence[np.random.Generator], steps: int, minibatches: int, device: torch.device = CPU
+    streams: Sequence[np.random.Generator], steps: int, minibatches: int, device: torch.device = CPU, *, length: int = 1
 ) -> list[Tensor]:
     """For one pass over a flattened batch of `steps` steps of each environment, the rows of each minibatch.
 
     Each environment shuffles its own steps with its own stream, and gives every minibatch the same share of them. So a
-    minibatch holds the same steps however the environments are dealt to ranks.
+    minibatch holds the same steps however the environments are dealt to ranks. Each `length` consecutive steps stay
+    together.
     """
-    times = np.stack([rng.permutation(steps) for rng in streams], axis=1)
-    rows = torch.from_numpy(times * len(streams) + np.arange(len(streams))).to(device)
-    return [part.flatten() for part in rows.tensor_split(minibatches)]
+    envs = len(streams)
+    first_times = length * np.stack([rng.permutation(math.ceil(steps / length)) for rng in streams], axis=1)
+    times = first_times[:, None] + np.arange(length)[:, None]  # [sequence, step, env]
+    rows = torch.from_numpy(times * envs + np.arange(envs)).to(device)
+    parts = [part.flatten() for part in rows.tensor_split(minibatches)]
+    return [part[part < steps * envs] for part in parts] if steps % length else parts  # The last sequence is shorter.

@@ -4,6 +4,7 @@ The reward and the costs travel together along a last axis called `signal`, beca
 them and learns their values. The reward comes first.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -62,6 +63,15 @@ class Rollout:
     that they broadcast over the signals."""
     log_prob: Tensor = NOT_SET
     """[time, env]: the log-probability of each action under the policy that took it, once that has been computed."""
+    state: Tensor | None = None
+    next_state: Tensor | None = None
+    """[time, env, number]: with --recurrent, the memory of the actor and the critics before and after each step."""
+
+    @classmethod
+    def of_arrays(cls, columns: Sequence[np.ndarray]) -> Self:
+        """`columns` are [time, env, ...] arrays of the fields of a `Transition`, and then any two of the states."""
+        tensors = [torch.from_numpy(np.atleast_3d(column)) for column in columns]
+        return cls(**dict(zip((*Transition._fields, "state", "next_state"), tensors, strict=False)))
 
     @property
     def reward(self) -> Tensor:

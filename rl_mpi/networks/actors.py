@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.networks.network import Network
 from rl_mpi.networks.normalisers import ObservationNormaliser
-from rl_mpi.ops.distributions import Categorical, Distribution, Gaussian, gumbel, one_hot_argmax
+from rl_mpi.networks.recurrent import RecurrentNetwork
+from rl_mpi.ops.distributions import MASKED_LOGIT, Categorical, Distribution, Gaussian, gumbel, one_hot_argmax
 
 Sampler = Callable[[np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 """From raw observations, the policy's state and the step's number in a rollout, to actions and the next state."""
@@ -25,7 +26,20 @@ class Actor(nn.Module, ABC):
 
     def __init__(self, spec: TaskSpec) -> None:
         super().__init__()
-        self.normaliser = ObservationNormaliser(spec.observation_size, spec.images)
+        self.mask_columns = spec.mask.columns if spec.mask else None
+        self.normaliser = ObservationNormaliser(spec.observation_size, spec.images, self.mask_columns or slice(0))
+
+    def masked(self, logits: Tensor, observation: Tensor) -> Tensor:
+        """`logits` without the options that the mask forbids. The `observation` may be raw or normalised."""
+        if self.mask_columns is None:
+            return logits
+        return logits.masked_fill(observation[..., self.mask_columns] == 0, MASKED_LOGIT)
+
+    def masked_array(self, logits: np.ndarray, observation: np.ndarray) -> np.ndarray:
+        """`masked` in NumPy."""
+        if self.mask_columns is None:
+            return logits
+        return np.where(observation[:, self.mask_columns] == 0, np.float32(MASKED_LOGIT), logits)
 
     def initial_state(self, rows: int) -> Tensor:
         """[row, number]: the policy's state at the start of an episode."""
@@ -49,16 +63,24 @@ class StochasticActor(Actor):
     def __init__(self, spec: TaskSpec, body: Network) -> None:
         super().__init__(spec)
         self.body = body
+        self.state_size = body.state_size if isinstance(body, RecurrentNetwork) else 0
 
     def forward(self, normalised: Tensor) -> Distribution:
         """The policy for normalised observations, which are [row, feature] or [time, env, feature]."""
-        if normalised.dim() == 2:
-            return self.distribution(self.body(normalised))
-        return self.distribution(self.body(normalised.flatten(end_dim=-2))).reshape_rows(*normalised.shape[:-1])
+        rows = normalised.flatten(end_dim=-2)
+        policy = self.distribution(self.masked(self.body(rows), rows))
+        return policy if normalised.dim() == 2 else policy.reshape_rows(*normalised.shape[:-1])
 
     @abstractmethod
     def distribution(self, output: Tensor) -> Distribution:
         """The distribution that the body's `output` stands for."""
+
+    def act(self, observation: Tensor, state: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
+        if not isinstance(self.body, RecurrentNetwork):
+            return super().act(observation, state, noise)
+        output, state = self.body.step(self.normaliser(observation), state)
+        policy = self.distribution(self.masked(output, observation))
+        return policy.mode() if noise is None else policy.sample(noise), state
 
     def choose_action(self, observation: Tensor, noise: Tensor | None) -> Tensor:
         policy = self(self.normaliser(observation))
@@ -66,11 +88,12 @@ class StochasticActor(Actor):
 
     def sampler(self, noise: Tensor) -> Sampler:
         """`act` for a rollout with this [time, env, action] noise. It runs in NumPy, which is four times as fast."""
-        normalise, body = self.normaliser.on_arrays(), self.body.on_arrays()
+        normalise, body = self.normaliser.on_arrays(), self.body.step_on_arrays()
         output_noise = self.output_noise(noise).numpy()
 
         def sample_action(observation: np.ndarray, state: np.ndarray, time: int) -> tuple[np.ndarray, np.ndarray]:
-            return self.to_action(body(normalise(observation)) + output_noise[time]), state
+            output, state = body(normalise(observation), state)
+            return self.to_action(self.masked_array(output + output_noise[time], observation)), state
 
         return sample_action
 

@@ -96,7 +96,7 @@ class DeterministicActor(BoundedActor):
         return self.head.greedy(output)
 
     def choose_action(self, observation: Tensor, noise: Tensor | None) -> Tensor:
-        output = self(self.normalise(observation))
+        output = self.masked(self(self.normalise(observation)), observation)
         return self.head.greedy(output) if noise is None else self.head.noisy(output, noise)
 
 

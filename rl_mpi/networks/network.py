@@ -39,6 +39,11 @@ class Network(nn.Module, ABC):
         device = device_of(self)
         return torch.inference_mode()(lambda x: self(torch.from_numpy(x).to(device)).numpy(force=True))
 
+    def step_on_arrays(self) -> Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
+        """The same with the network's state, as a second argument and result. Without memory, that stays as it is."""
+        function = self.on_arrays()
+        return lambda x, state: (function(x), state)
+
     def forward(self, x: Tensor) -> Tensor:
         if self.device is None or torch.is_inference_mode_enabled():
             return self.compute(x)

@@ -24,13 +24,14 @@ class ObservationNormaliser(nn.Module):
     """Standardises each feature as (x - mean) / std, with the statistics of all observations so far.
 
     Until its first update, it leaves the features as they are. Images are an exception: they are scaled to [0, 1] from
-    the start and never standardised, because a convolution needs all pixels on one scale.
+    the start and never standardised, because a convolution needs all pixels on one scale. The columns
+    `unchanged`, which hold an action mask, always stay as they are.
     """
 
-    def __init__(self, size: int, images: Sequence[Image] = ()) -> None:
+    def __init__(self, size: int, images: Sequence[Image] = (), unchanged: slice = slice(0)) -> None:
         super().__init__()
         self.moments = RunningMoments(size)
-        self._images = images
+        self._images, self._unchanged = images, unchanged
         self._refresh()
 
     def forward(self, observation: Tensor) -> Tensor:
@@ -64,6 +65,7 @@ class ObservationNormaliser(nn.Module):
         self._mean = torch.tensor(self.moments.mean, dtype=torch.float32)
         self._std = torch.tensor(np.sqrt(self.moments.variance + 1e-8), dtype=torch.float32)
         self._copies: dict[torch.device, tuple[Tensor, Tensor]] = {CPU: (self._mean, self._std)}
+        self._mean[self._unchanged], self._std[self._unchanged] = 0, 1
         for image in self._images:
             self._mean[image.columns] = image.low
             self._std[image.columns] = (image.high - image.low) or 1

@@ -12,6 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss, softplus
 
+MASKED_LOGIT = -1e9
+"""The logit of a forbidden option. Its probability is exactly 0. Unlike -inf, it gives 0 when multiplied by 0."""
+
 
 class Distribution(Protocol):
     """A batch of action distributions, one for each row.

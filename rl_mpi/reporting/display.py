@@ -45,13 +45,21 @@ def announcing_compilation(*, is_shown: bool) -> AbstractContextManager[None]:
 class Display(logging.Handler):
     """Shows log messages and each epoch's progress in the chosen `style`, and appends both to train.log."""
 
-    def __init__(self, directory: Path, style: Progress, num_epochs: int, cost_limit: Sequence[float] | None) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        style: Progress,
+        num_epochs: int,
+        cost_limit: Sequence[float] | None,
+        cost_names: Sequence[str] = (),
+    ) -> None:
         super().__init__()
         if style == "auto":
             style = "bar" if output_is_terminal() else "lines"
         self._style = style
         self._num_epochs = num_epochs
         self._cost_limit = cost_limit
+        self._cost_label = f"cost ({'/'.join(cost_names)})" if cost_names else "cost"
         self._path = directory / "train.log"
         self._latest: Row = {}
         self._bar: bars.Progress | None = None
@@ -70,7 +78,8 @@ class Display(logging.Handler):
         epoch = int(row["Epoch"])
         time_left = timedelta(seconds=round(row["Time"] / epoch * (self._num_epochs - epoch)))
         status = self._format_metric("return", "EpRet/Mean")
-        status += self._format_metric("cost", "EpCosts/Mean", self._cost_limit)
+        status += self._format_metric(self._cost_label, "EpCosts/Mean", self._cost_limit)
+        status += f"restarts {row['EnvRestarts']:.0f}  " if row.get("EnvRestarts") else ""
         status += f"{row['FPS']:,.0f} steps/s  {time_left} left"
         line = f"epoch {epoch}/{self._num_epochs}  steps {row['TotalEnvSteps']:,}  "
         line += self._format_metric("multiplier", "LagrangeMultiplier") + status
@@ -96,7 +105,11 @@ class Display(logging.Handler):
 
     def _draw_bar(self, epoch: int, status: str) -> None:
         if self._bar is None:
-            columns = (bars.BarColumn(None), bars.TaskProgressColumn(), bars.TextColumn("{task.description}"))
+            columns = (
+                bars.BarColumn(None),
+                bars.TaskProgressColumn(),
+                bars.TextColumn("{task.description}", markup=False),
+            )
             self._bar = bars.Progress(*columns, console=Console(force_terminal=True), auto_refresh=False)
             self._bar.add_task("", total=self._num_epochs)
             self._bar.start()

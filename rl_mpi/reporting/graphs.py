@@ -11,6 +11,7 @@ from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.off_policy.base import OffPolicyAlgorithm
 from rl_mpi.networks.mlp import in_plain_torch
 from rl_mpi.networks.network import Network
+from rl_mpi.networks.recurrent import RecurrentNetwork
 
 
 class ActorCritic(nn.Module):
@@ -22,9 +23,13 @@ class ActorCritic(nn.Module):
         self._critic_takes_action = isinstance(algorithm, OffPolicyAlgorithm)
         self._shares_weights = getattr(algorithm.config, "shared_weights", False)
 
-    def forward(self, observation: Tensor) -> tuple[Tensor, Tensor]:
-        action = self.actor.choose_action(observation, None)
+    def forward(self, observation: Tensor) -> tuple[Tensor, ...]:
+        action, _ = self.actor.act(observation, self.actor.initial_state(len(observation)), None)
         normalised = self.actor.normaliser(observation)
+        if isinstance(self.critic, RecurrentNetwork):
+            return action, self.critic.step(normalised, torch.zeros(len(observation), self.critic.state_size))[0]
+        if self.actor.state_size:  # The critic is only a linear layer on the actor's features.
+            return (action,)
         if self._critic_takes_action:
             return action, self.critic(normalised, action)
         if self._shares_weights:

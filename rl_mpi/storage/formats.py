@@ -12,7 +12,8 @@ Format 4 adds the options of the price, of the limits on the tail, of the final 
 the entry `late_policies`, and with a price the part `cost_target`. Its `policy` may differ from its `actor`, since it
 is the policy that the run delivers. A run may hold checkpoints/certified.pt and certificate.json.
 
-Format 5 adds the option `projection_factor`.
+Format 5 adds `projection_factor`, the options of `TaskOptions` and those of --recurrent. A policy's task has the
+entries `masked`, `cost_names` and `info_keys`, the history has `restarts`, and each environment has `backlog`.
 """
 
 from typing import Any
@@ -34,6 +35,7 @@ _BEFORE_THE_OPTION = {
     "check_final_policy": False,
     "init_min_std": 0.0,
     "std_fade": 0.0,
+    "action_masks": False,
 }
 """For each option whose default differs from what earlier releases did, the value that gives their behaviour."""
 

@@ -1,29 +1,21 @@
-"""Turning what the user gave as `--env` into a checked task."""
+"""Finding the task that the user gave as `--env`."""
 
 import inspect
 import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import VectorEnv
-from gymnasium.wrappers import OrderEnforcing
 
 from rl_mpi.core.names import import_users_module, refuse_standard_library
-from rl_mpi.envs.adapters.base import close_after_error, close_env
-from rl_mpi.envs.adapters.gymnasium_adapter import GymnasiumAdapter
-from rl_mpi.envs.adapters.old_gym import OldGymEnv
-from rl_mpi.envs.adapters.pettingzoo_adapter import PettingZooAdapter
-from rl_mpi.envs.adapters.probe import probed_task
-from rl_mpi.envs.failures import is_refused_construction, summary
 from rl_mpi.envs.task import Task
-from rl_mpi.envs.watchdog import simulator_call
 from rl_mpi.errors import UsageError, suggestion
-from rl_mpi.tasks.builtin import TEAM_TASKS, BuiltinEnv
+from rl_mpi.tasks.builtin import TEAM_TASKS
+from rl_mpi.tasks.making import TaskMaker
+from rl_mpi.tasks.options import TaskOptions
 from rl_mpi.tasks.registries import EnvRegistration, find_registered, find_shadowed_builtin, pettingzoo_registration
 
 EnvFactory = Callable[..., Any]
@@ -44,90 +36,23 @@ def load_task(
     factory: EnvFactory | None = None,
     *,
     rendered: bool = False,
+    options: TaskOptions | None = None,
 ) -> Task:
     """Returns the task that is called `name`, or that `factory` makes, with episodes of at most `max_ep_len` steps.
 
     `kwargs` are passed to the environment. With `rendered`, it is also asked to render images, if it can take that
     argument. One copy of the environment is made, checked and closed. If it breaks its API, this raises a UsageError.
     """
-    kwargs = dict(kwargs)
+    kwargs, options = dict(kwargs), options or TaskOptions()
     registration = EnvRegistration(factory) if factory else _find(name, kwargs)
+    if options.vector_entry_point:
+        if not registration.make_vector:
+            raise UsageError(f"--vector-entry-point needs an id that has one registered, and {name} is not.")
+        registration = registration._replace(make=registration.make_vector, builtin=False)
     if rendered and {"render_mode", "kwargs"} & inspect.signature(registration.make).parameters.keys():
         kwargs["render_mode"] = "rgb_array"
-    make = partial(registration.make, **kwargs)
-    limit = min((steps for steps in (max_ep_len, registration.limit) if steps), default=None)
-    env = _first_copy(name, make, kwargs)
-    try:
-        task = _builtin_task(name, env, limit) if registration.builtin else None
-        task = task or _adapted_task(name, env, make, limit)
-    except UsageError:
-        # The copy is not closed after any other error. A simulator that has failed may hang in `close`, which would
-        # keep its failure from being reported.
-        close_after_error(env)
-        raise
-    with simulator_call:
-        close_env(env)
+    task = TaskMaker(name, registration, kwargs, max_ep_len, options).task()
     return replace(task, warnings=(*registration.warnings, *task.warnings))
-
-
-def _first_copy(name: str, make: Callable[[], Any], kwargs: Mapping[str, Any]) -> Any:
-    """Makes the environment, and turns an error that the user's options or setup caused into a UsageError."""
-    try:
-        with simulator_call:
-            return make()
-    except (gymnasium.error.Error, ImportError) as error:
-        raise UsageError(f"Cannot make {name}: {error}") from error
-    except (TypeError, ValueError, AssertionError, AttributeError) as error:
-        if kwargs and not isinstance(error, AttributeError):
-            raise UsageError(f"Cannot make {name} with --env-kwargs {dict(kwargs)}: {error}") from error
-        if not is_refused_construction(error):
-            raise
-        raise UsageError(
-            f"Cannot make {name}: {summary(error)}. Check that --env-kwargs gives the arguments that it needs, and "
-            "that it builds valid spaces, all from gymnasium.spaces or all from gym.spaces."
-        ) from error
-
-
-def _builtin_task(name: str, env: Any, limit: int | None) -> Task | None:
-    """Returns a built-in task with its batched simulators, or None if an argument made Gymnasium add a wrapper."""
-    bare = env.env if type(env) is OrderEnforcing else env
-    if type(bare) is not BuiltinEnv:
-        return None
-    simulators = bare.simulators
-    facts: dict[str, Any] = {"cost_bound": simulators.cost_bound(limit), "ends_early": simulators.ends_early(limit)}
-    spec = replace(simulators.spec, max_ep_len=limit, batched=True, **facts)
-    return Task(name, spec, bare.make_simulators, builtin=True)
-
-
-def _adapted_task(name: str, env: Any, make: Callable[[], Any], limit: int | None) -> Task:
-    """Probes any other environment through the adapter for its API."""
-    with simulator_call:
-        api = _api_of(name, env)
-        if api == "gym":
-            env = OldGymEnv(env)
-    if api == "gym":
-        return probed_task(name, env, lambda: OldGymEnv(make()), GymnasiumAdapter, limit)
-    return probed_task(name, env, make, PettingZooAdapter if api == "pettingzoo" else GymnasiumAdapter, limit)
-
-
-def _api_of(name: str, env: Any) -> str:
-    """Returns "gymnasium", "gym" or "pettingzoo", or raises a UsageError if `env` has none of these APIs."""
-    if isinstance(env, type):
-        raise UsageError(f"{name} gave the class {env.__name__}, not an environment. Return an instance of it.")
-    if hasattr(env, "agent_iter"):
-        raise UsageError(f"{name} has PettingZoo's turn-based API; use its parallel_env.")
-    if isinstance(env, gymnasium.Env):
-        return "gymnasium"
-    if isinstance(env, VectorEnv) or hasattr(env, "step_async"):
-        raise UsageError(f"{name} gave a vector environment. Give a single one, and set --num-envs.")
-    missing = [method for method in ("reset", "step") if not callable(getattr(env, method, None))]
-    if missing:
-        raise UsageError(
-            f"{name} gave a {type(env).__name__}, not a Gymnasium, gym or PettingZoo environment. "
-            f"It needs the method {missing[0]}()."
-        )
-    extends_parallel_env = any(base.__name__ == "ParallelEnv" for base in type(env).__mro__)
-    return "pettingzoo" if extends_parallel_env or hasattr(env, "possible_agents") else "gym"
 
 
 def _find(name: str, kwargs: dict[str, Any]) -> EnvRegistration:

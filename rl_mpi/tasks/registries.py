@@ -7,6 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -31,6 +32,8 @@ class EnvRegistration(NamedTuple):
     builtin: bool = False
     """Whether the registration names a built-in task with no wrapper."""
     warnings: tuple[str, ...] = ()
+    make_vector: Callable[..., Any] | None = None
+    """Makes the registered vector simulator, if there is one. It takes `num_envs`."""
 
 
 def find_shadowed_builtin(env_id: str, kwargs: dict[str, Any]) -> EnvRegistration | None:
@@ -73,11 +76,18 @@ def find_registered(env_id: str, kwargs: dict[str, Any], *, only_gym: bool = Fal
 
 def _gymnasium_registration(spec: Any, kwargs: dict[str, Any]) -> EnvRegistration:
     limit = _time_limit(spec, kwargs)
+    make_vector = partial(_make_vector, spec, limit) if spec.vector_entry_point else None
+    if spec.entry_point is None and make_vector:
+        return EnvRegistration(make_vector, limit, make_vector=make_vector)
     if spec.additional_wrappers:
         # These wrappers lie outside the time limit and may count steps in another way, so Gymnasium has to apply it.
         return EnvRegistration(partial(_make_gymnasium, spec.id, limit))
     is_builtin = spec.entry_point in (ENTRY_POINT, BuiltinEnv)
-    return EnvRegistration(partial(_make_gymnasium, spec.id, None), limit, is_builtin)
+    return EnvRegistration(partial(_make_gymnasium, spec.id, None), limit, is_builtin, make_vector=make_vector)
+
+
+def _make_vector(spec: EnvSpec, limit: int | None, /, *, num_envs: int, **kwargs: Any) -> gymnasium.vector.VectorEnv:
+    return gymnasium.make_vec(replace(spec, max_episode_steps=limit), num_envs, "vector_entry_point", **kwargs)
 
 
 def _make_gymnasium(env_id: str, limit: int | None, /, **kwargs: Any) -> gymnasium.Env:
@@ -86,7 +96,7 @@ def _make_gymnasium(env_id: str, limit: int | None, /, **kwargs: Any) -> gymnasi
     if limit:
         for layer in layers(env):
             if type(layer) is TimeLimit:
-                layer.__class__ = _TimeLimitOfAnyStep
+                layer.__class__ = TimeLimitOfAnyStep
     if type(env) is OrderEnforcing and not _takes_options(env.env):
         return env.env  # The wrapper would pass `options` to a `reset` that does not take them.
     return env
@@ -97,7 +107,7 @@ def _takes_options(env: gymnasium.Env) -> bool:
     return any(parameter.name == "options" or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
-class _TimeLimitOfAnyStep(TimeLimit):
+class TimeLimitOfAnyStep(TimeLimit):
     """Gymnasium's time limit, extended to a `step` that returns four or six values instead of five."""
 
     _elapsed_steps: Any

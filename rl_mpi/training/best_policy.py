@@ -103,7 +103,7 @@ class BestPolicyTracker:
         if not (algorithm.is_due(config.eval_freq) or algorithm.epoch == config.num_epochs):
             return {"Eval/EpRet": np.nan, "Eval/EpCosts": np.full(spec.num_costs, np.nan)}
         task = with_episode_cap(algorithm.task)
-        episodes, _ = EpisodeRunner(module_on_cpu(algorithm.actor)).episodes(
+        episodes, _, failed = EpisodeRunner(module_on_cpu(algorithm.actor)).episodes(
             task,
             algorithm.group,
             count=config.eval_episodes,
@@ -111,7 +111,8 @@ class BestPolicyTracker:
             purpose=Purpose.SELECTION_EPISODE,
             copies=self._copies,
         )
-        self.best.offer(deepcopy(snapshot(algorithm)), episodes)
+        if not failed.any():  # A broken episode may hide a cost.
+            self.best.offer(deepcopy(snapshot(algorithm)), episodes)
         return {"Eval/EpRet": episodes.returns.mean(), "Eval/EpCosts": episodes.costs.mean(axis=0)}
 
     def state_dict(self) -> State:

@@ -18,6 +18,7 @@ from rl_mpi.envs.watchdog import watchdog
 from rl_mpi.evaluation.copies import evaluation_copies
 from rl_mpi.mpi_tools import Group
 from rl_mpi.tasks.loading import load_task
+from rl_mpi.tasks.options import TaskOptions
 from rl_mpi.training.job import JobOptions
 from rl_mpi.training.task_checks import check_copies, option_with_extra_copies, require_room
 from rl_mpi.training.warm_source import inherited_options, read_source
@@ -54,10 +55,10 @@ class DryRun:
 
     def _task(self, config: AlgorithmConfig, job: JobOptions) -> Task:
         """Returns the config's task, which is loaded only the first time that it is asked for."""
-        key = brief([config.env, config.env_kwargs, config.max_ep_len])
+        key = config.model_dump_json(include={"env", "env_kwargs", "max_ep_len", *TaskOptions.model_fields})
         if key not in self._tasks:
             with ending_simulator_processes(), watchdog(job.env_timeout, "The dry run", config.env):
-                self._tasks[key] = load_task(config.env, config.env_kwargs, config.max_ep_len)
+                self._tasks[key] = load_task(config.env, config.env_kwargs, config.max_ep_len, options=config)
             self.warnings += self._tasks[key].warnings
         return self._tasks[key]
 

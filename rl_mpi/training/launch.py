@@ -44,6 +44,8 @@ CHANGEABLE = {
     "env",
     "cost_bound",
     "max_episodes",
+    "isolate_envs",
+    "max_env_restarts",
 }
 """The options of a run that may change when it is resumed."""
 
@@ -130,7 +132,8 @@ def _build_algorithm(
     keep_freed_memory()
     with one_math_thread(), ending_simulator_processes(), watchdog(job.env_timeout, group.rank_name, config.env):
         with announcing_compilation(is_shown=group.is_root and job.progress != "quiet"):
-            task = load_task(config.env, config.env_kwargs, config.max_ep_len, factory)
+            options = config if is_new_run else config.for_existing_run()
+            task = load_task(config.env, config.env_kwargs, config.max_ep_len, factory, options=options)
             resolved = validate(config, task, group.size)
             warnings = group.on_root(lambda: check_copies(resolved, task, group.size, is_new_run=is_new_run))
             task = replace(task, warnings=(*task.warnings, *warnings))

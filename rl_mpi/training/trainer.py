@@ -10,7 +10,7 @@ from rl_mpi.constraints.config import uses_price
 from rl_mpi.core.clocks import Stopwatch
 from rl_mpi.core.state import State
 from rl_mpi.envs.processes import sparing_new_processes
-from rl_mpi.errors import Stopped
+from rl_mpi.errors import SimulatorError, Stopped
 from rl_mpi.evaluation.certificate_text import format_certificate
 from rl_mpi.evaluation.copies import evaluation_copies, undisturbed_copies
 from rl_mpi.evaluation.episode_runner import episode_cap
@@ -58,7 +58,9 @@ class Trainer:
         self.checkpoints = Checkpoints(run)
         self.best_tracker = BestPolicyTracker(algorithm, self._copies)
         self.late_policies = LatePolicies(algorithm)
-        self.display = Display(run.path, job.progress, self.config.num_epochs, self.config.cost_limit)
+        self.display = Display(
+            run.path, job.progress, self.config.num_epochs, self.config.cost_limit, algorithm.spec.cost_names
+        )
         self.seconds = 0.0
         """The time that the run has trained for, over all of its jobs."""
         self._ended_by_callback: int | None = None
@@ -74,8 +76,8 @@ class Trainer:
         self._logging.__exit__(None, None, None)
         if isinstance(error, Exception):
             note = f"This ended {self.config.alg} on {self.config.env}, after epoch {self.algorithm.epoch}."
-            if self.checkpoints.epoch:
-                note += f" To continue from epoch {self.checkpoints.epoch}:\n  {self._resume_command}"
+            if self.checkpoints.epoch or isinstance(error, SimulatorError):
+                note += f" To continue from epoch {self.checkpoints.epoch or 0}:\n  {self._resume_command}"
             error.add_note(note)
 
     def restore(self) -> bool:
@@ -221,9 +223,13 @@ class Trainer:
             stop_reason = None if is_last else self.stop.reason(self.group, epoch_seconds)
 
             saving = Stopwatch()
-            if is_last or stop_reason or algorithm.is_due(config.save_freq):
+            # One failure too many ends the job in the middle of an epoch, where the ranks cannot save together.
+            restarts = algorithm.task.restarts
+            if is_last or stop_reason or restarts or algorithm.is_due(config.save_freq):
                 with saving:
                     self._save()
+            if restarts:
+                self.group.on_root(restarts.require_allowed)
             self._raise_if_stopped(stop_reason)
 
     def _report_epoch(self, row: Row, factory: EnvFactory | None) -> bool:

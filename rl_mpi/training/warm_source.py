@@ -20,6 +20,7 @@ def inherited_options(options: Mapping[str, Any]) -> dict[str, Any]:
     source = parse_config(RunDirectory(config.init_from).read_options())
     # The defaults of these differ between the algorithms of a family, and a copied network needs the same values.
     inherited: dict[str, Any] = {} if config.network or source.network else {"activation": source.activation}
+    inherited["action_masks"] = source.action_masks
     if isinstance(config, OffPolicyConfig) and isinstance(source, OffPolicyConfig) and not config.needs_task_units:
         inherited["scale_rewards"] = source.scale_rewards
     return inherited

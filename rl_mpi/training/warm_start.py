@@ -28,6 +28,8 @@ _NETWORK_OPTIONS = (
     "standardize_obs",
     "saute",
     "shared_weights",
+    "recurrent",
+    "memory_size",
     "sub_policy_num",
 )
 """The options that decide the networks' structure and inputs. Both runs must agree in them."""

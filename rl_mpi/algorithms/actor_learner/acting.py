@@ -5,22 +5,27 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rl_mpi.algorithms.actor_learner.pipeline import Channels
+from rl_mpi.algorithms.memory import as_sequences, sampler_with_critic
 from rl_mpi.core.devices import CPU
 from rl_mpi.experience.collector import Collector
 from rl_mpi.experience.rollout import Rollout
 from rl_mpi.experience.unrolls import UnrollLayout
 from rl_mpi.mpi_tools import FlatParameters
 from rl_mpi.networks.actors import Sampler, StochasticActor
+from rl_mpi.networks.recurrent import RecurrentNetwork
 
 
 class BehaviourPolicy:
     """For one epoch, the copy of `actor` that acts. Its `weights` are overwritten whenever a learner sends new ones."""
 
-    def __init__(self, actor: StochasticActor, collector: Collector, layout: UnrollLayout, channels: Channels) -> None:
+    def __init__(
+        self, actor: StochasticActor, critic: nn.Module, collector: Collector, layout: UnrollLayout, channels: Channels
+    ) -> None:
         self._actor = deepcopy(actor).to(CPU)
+        self._critic = deepcopy(critic).to(CPU) if isinstance(critic, RecurrentNetwork) else critic
         self._collector, self._layout, self._channels = collector, layout, channels
         self.weights = FlatParameters(self._actor.parameters()).values
         self._unrolls: list[Tensor] = []
@@ -29,7 +34,10 @@ class BehaviourPolicy:
     def unroll(self, version: int) -> Tensor:
         """Collects one packed unroll from each of this rank's environments, with weights of this `version`."""
         rollout = self._collector.collect(self._make_sampler, self._layout.length)
-        policy = self._actor(self._actor.normaliser(rollout.observation.flatten(0, 1)))
+        observation = self._actor.normaliser(rollout.observation)
+        if isinstance(self._actor.body, RecurrentNetwork):
+            observation = as_sequences(replace(rollout, observation=observation), self._layout.length).observation
+        policy = self._actor(observation.flatten(0, 1))
         log_prob = policy.log_prob(rollout.action.flatten(0, 1)).view(rollout.action.shape[:2])
         self._unrolls.append(self._layout.pack(replace(rollout, log_prob=log_prob), version))
         return self._unrolls[-1]
@@ -43,7 +51,7 @@ class BehaviourPolicy:
 
     def _make_sampler(self, noise: Tensor) -> Sampler:
         """MPI moves a long message only while both ends call it, so this sampler polls before each step."""
-        sample_action = self._actor.sampler(noise)
+        sample_action = sampler_with_critic(self._actor, self._critic, noise)
 
         def poll_and_sample(observation: np.ndarray, state: np.ndarray, time: int) -> tuple[np.ndarray, np.ndarray]:
             self._channels.poll()

@@ -17,6 +17,7 @@ from torch import Tensor
 from rl_mpi.algorithms.actor_learner.acting import BehaviourPolicy
 from rl_mpi.algorithms.actor_learner.config import ActorLearnerConfig
 from rl_mpi.algorithms.actor_learner.pipeline import ActorEndpoint, Channels, LearnerEndpoint, Roles
+from rl_mpi.algorithms.memory import state_size
 from rl_mpi.algorithms.stochastic import StochasticAlgorithm
 from rl_mpi.core.clocks import Stopwatch
 from rl_mpi.core.state import State
@@ -86,7 +87,7 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
 
     def learn(self) -> None:
         group = self.group
-        behaviour = BehaviourPolicy(self.actor, self.collector, self.layout, self.channels)
+        behaviour = BehaviourPolicy(self.actor, self.critic, self.collector, self.layout, self.channels)
         actor_endpoint = ActorEndpoint(self.channels, behaviour.weights, behaviour.unroll)
         epoch, waiting = Stopwatch(), Stopwatch()
         with epoch:
@@ -96,7 +97,8 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
             actor_endpoint.serve_until(group.begin_barrier())
             sleep_until(self.channels.idle)
 
-        broadcast_tensor(self.actor_weights, group)
+        # A critic with memory follows the episodes on the actors' ranks, so they need its weights too.
+        broadcast_tensor(self.optimiser.flat.values if self.config.has_memory else self.actor_weights, group)
         self.record_episodes()  # This measures the episode cost, and moves the multiplier.
         experience = behaviour.experience()
         self.update_normaliser(experience)
@@ -167,7 +169,9 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
         super().build()
 
         self.channels = Channels(group)
-        self.layout = UnrollLayout(self.spec, config.unroll_length, signals=len(self.gamma))
+        self.layout = UnrollLayout(
+            self.spec, config.unroll_length, len(self.gamma), state_size(self.actor, self.critic)
+        )
         self.kept_batches: deque[Tensor] = deque(maxlen=config.batches_kept)
         """The latest batches of packed unrolls, for an algorithm that uses them again."""
         gamma, lam = self.gamma.to(self._learning_device), self.lam.to(self._learning_device)

@@ -64,6 +64,10 @@ class ActorLearnerConfig(StochasticConfig):
         return round_up(self.usual_steps_per_epoch, num_envs * self.unroll_length * UNROLLS_PER_EPOCH)
 
     @property
+    def steps_in_sequence(self) -> int:
+        return self.unroll_length if self.has_memory else 1
+
+    @property
     def batches_per_epoch(self) -> int:
         return round(self.steps_per_epoch / self.batch_size)
 

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -121,9 +122,11 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
             steps_before = collector.steps * config.num_envs
             steps_after = steps_before + config.num_envs
             at_random = steps_before < config.warmup_steps
+            noise = noise if at_random else noise * collector.explores
             with clocks.simulating:
-                actions = self._choose_actions(noise if at_random else noise * collector.explores, at_random=at_random)
-                transition = collector.step(actions)
+                transition = collector.next_transition(partial(self._choose_actions, noise, at_random=at_random))
+            if broken_rows := collector.take_broken_rows():
+                self.replay.truncate_episodes(broken_rows)
             self.store(transition)
             transitions.append(transition)
 
@@ -182,9 +185,10 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
 
     @torch.inference_mode()
     def _choose_actions_in_torch(self, noise: Tensor, *, at_random: bool) -> np.ndarray:
-        if at_random:
-            return self.actor.squash(uniform(noise).atanh()).numpy()
         collector = self.collector
+        if at_random:
+            output = self.actor.masked(uniform(noise).atanh(), torch.from_numpy(collector.envs.observation))
+            return self.actor.squash(output).numpy()
         inputs = collector.envs.observation, collector.policy_state
         observation, state = (torch.from_numpy(array).to(self._learning_device) for array in inputs)
         action, state = self.actor.act(observation, state, self.exploration_noise(noise).to(self._learning_device))

@@ -137,17 +137,17 @@ class CompiledDDPG(CompiledOffPolicy):
         require_unchanged(algorithm.actor.head, "actor", ActionHead)
         require_unchanged(algorithm.target_actor.network, "target actor", SingleAgentActor)
         self.target_actor = compiled_network(algorithm.target_actor.network.body, "target actor")
-        self.head = algorithm.actor.head
+        self.head, self._masked = algorithm.actor.head, algorithm.actor.masked_array
         self._edges = np.cumsum([0, *algorithm.spec.single_agent_actions.choices])
 
     def choose_actions(self, observation: np.ndarray, noise: Tensor) -> np.ndarray:
         output = self.actor(self.normalise(observation))
         if self.head.discrete:
-            return one_hot_argmax(output + gumbel(noise).numpy(), self._edges)
+            return one_hot_argmax(self._masked(output + gumbel(noise).numpy(), observation), self._edges)
         return noisy_tanh(output, noise.numpy(), float(self.head.noise_std), math.inf)
 
     def next_value(self, rows: Rows) -> np.ndarray:
-        output = self.target_actor(rows.next_observation)
+        output = self._masked(self.target_actor(rows.next_observation), rows.next_observation)
         action = one_hot_argmax(output, self._edges) if self.head.discrete else self.continuous_target_action(output)
         return self.target_value(rows.next_observation, action)
 
@@ -160,7 +160,9 @@ class CompiledDDPG(CompiledOffPolicy):
         penalty, gradient = output_penalty(output, rows.weight, float(self.config.output_penalty))
         if self.head.discrete:  # The action is a one-hot sample, with the gradient of its Gumbel-softmax.
             temperature = self.head.temperature
-            scores = (output + gumbel(self.algorithm.normal_noise()).numpy()) / temperature
+            scores = (
+                self._masked(output, rows.observation) + gumbel(self.algorithm.normal_noise()).numpy()
+            ) / temperature
             loss, of_action = self.lagrangian_loss(rows, one_hot_argmax(scores, self._edges))
             softmax = np.exp(log_softmax(scores, self._edges))
             backprop_log_softmax(of_action * softmax / temperature, softmax, self._edges, gradient)

@@ -69,7 +69,7 @@ class DeterministicAlgorithm(OffPolicyAlgorithm):
 
     def target_action(self, observation: Tensor) -> Tensor:
         """μ'(s), for rows of normalised observations."""
-        return self.actor.head.greedy(self.target_actor.network(observation))
+        return self.actor.head.greedy(self.actor.masked(self.target_actor.network(observation), observation))
 
     def policy_action(self, observation: Tensor) -> tuple[Tensor, Tensor]:
         """μ(s) with its gradient, and the [row] penalty of --output-penalty that belongs in the actor's loss.
@@ -77,9 +77,10 @@ class DeterministicAlgorithm(OffPolicyAlgorithm):
         A discrete action is a straight-through Gumbel-softmax sample, through which a gradient can flow.
         """
         output = self.actor(observation)
-        action = (
-            self.actor.head.differentiable(output, self.normal_noise()) if self._has_discrete_actions else output.tanh()
-        )
+        if self._has_discrete_actions:
+            action = self.actor.head.differentiable(self.actor.masked(output, observation), self.normal_noise())
+        else:
+            action = output.tanh()
         weight = self.config.output_penalty
         return action, weight * (output * output).mean(dim=1) if weight else output.new_zeros(len(output))
 

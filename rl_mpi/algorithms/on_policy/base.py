@@ -1,5 +1,6 @@
 """The on-policy epoch, which collects a fresh rollout and hands it to the algorithm's `update`."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,6 +24,7 @@ from rl_mpi.experience.batch import Batch
 from rl_mpi.experience.minibatches import shuffled_rows
 from rl_mpi.experience.rollout import Rollout
 from rl_mpi.mpi_tools import Group, Metrics
+from rl_mpi.networks.recurrent import MOST_STEPS
 
 
 class OnPolicyConfig(StochasticConfig):
@@ -33,6 +35,16 @@ class OnPolicyConfig(StochasticConfig):
     """The number of passes of the critics over an epoch's steps."""
     num_mini_batches: Count = 16
     """The number of minibatches in each pass of the critics."""
+    sequence_length: Count | None = None
+    """With --recurrent, through how many steps a gradient flows back. Unset, it is 32, or less if each environment
+    would otherwise lack a sequence for some minibatch."""
+
+    @property
+    def steps_in_sequence(self) -> int:
+        if not self.has_memory:
+            return 1
+        minibatches = max(self.num_mini_batches, getattr(self, "pi_mini_batches", 1))
+        return self.sequence_length or min(32, max(self.steps_per_epoch // self.num_envs // minibatches, 1))
 
     def defaults_with_price(self, spec: TaskSpec) -> dict[str, Any]:
         unused = ("lam", "lam_c") if self.adv_estimation_method == "plain" else ()
@@ -40,6 +52,10 @@ class OnPolicyConfig(StochasticConfig):
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         require_steps_for(self, self.num_mini_batches, "--num-mini-batches")
+        if self.has_memory and self.steps_per_epoch > MOST_STEPS:
+            raise UsageError(f"With --recurrent, --steps-per-epoch may be {MOST_STEPS:,} at most.")
+        if not (self.has_memory or self.has_users_default("sequence_length")):
+            self.refuse_changed("sequence_length", because="without --recurrent")
         if self.adv_estimation_method == "plain":
             self.refuse_changed("lam", "lam_c", because="with --adv-estimation-method plain")
 
@@ -51,6 +67,11 @@ def require_steps_for(config: OnPolicyConfig, minibatches: int, name: str) -> No
         raise UsageError(
             f"{name} {minibatches} is more than the {steps} steps that each of {config.num_envs} environments takes in "
             f"an epoch; lower it, or raise --steps-per-epoch to {minibatches * config.num_envs}."
+        )
+    if (sequences := math.ceil(steps / config.steps_in_sequence)) < minibatches:
+        raise UsageError(
+            f"{name} {minibatches} is more than the {sequences} sequences of {config.steps_in_sequence} steps that "
+            "each environment takes in an epoch; lower it or --sequence-length, or raise --steps-per-epoch."
         )
 
 
@@ -81,7 +102,7 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
         """Improves the policy and the critics on the epoch's [time, env] batch, and returns what is to be logged."""
 
     def learn(self) -> None:
-        rollout = self.collector.collect(self.actor.sampler, self.config.steps_per_epoch // self.config.num_envs)
+        rollout = self.collector.collect(self.make_sampler, self.config.steps_per_epoch // self.config.num_envs)
         self.record_episodes()  # This measures the episode cost, and moves the multiplier.
         batch = self.make_batch(rollout)
         self.set_loss_weights(batch)
@@ -161,8 +182,9 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
         """For each pass over the flattened batch, the rows of each minibatch."""
         config = self.config
         streams = [generator(config.seed, Purpose.MINIBATCHES, i, self.epoch, stage) for i in self.collector.indices]
+        steps = config.steps_per_epoch // config.num_envs
         for _ in range(passes):
-            yield shuffled_rows(streams, config.steps_per_epoch // config.num_envs, minibatches, self._learning_device)
+            yield shuffled_rows(streams, steps, minibatches, self._learning_device, length=config.steps_in_sequence)
 
 
 def episode_cost_advantage(batch: Batch, constraint: Constraint, group: Group) -> Tensor:

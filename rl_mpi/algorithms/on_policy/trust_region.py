@@ -37,7 +37,7 @@ class TrustRegionConfig(OnPolicyConfig):
     cg_damping: Positive = 0.1
     """What is added to the diagonal of the Fisher matrix."""
     fisher_stride: Count = 4
-    """Estimate the Fisher matrix from every Nth step of each environment."""
+    """Estimate the Fisher matrix from every Nth step of each environment, or with --recurrent every Nth sequence."""
 
     multiplier_defaults: ClassVar[Mapping[str, float]] = {
         "lagrange_lr": 0.04,
@@ -170,7 +170,7 @@ def fisher_vector_product(algorithm: TrustRegionAlgorithm, steps: Batch) -> Call
     config = algorithm.config
     # The environments are offset from each other, or episodes of a fixed length would always show the same times.
     envs = np.array(algorithm.collector.indices)
-    offset_times = (np.arange(len(steps) // len(envs))[:, None] + envs).ravel()
+    offset_times = (np.arange(len(steps) // len(envs))[:, None] // config.steps_in_sequence + envs).ravel()
     observation = steps.observation[torch.from_numpy(np.flatnonzero(offset_times % config.fisher_stride == 0))]
     compiled = algorithm._active_kernels
     fill_gradient = compiled.fisher_filler(observation) if compiled else _fisher_filler(algorithm, observation)

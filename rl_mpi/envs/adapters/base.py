@@ -10,14 +10,13 @@ import numpy as np
 from gymnasium import spaces
 
 from rl_mpi.envs.adapters import declared_spaces
-from rl_mpi.envs.adapters.costs import CostReader
-from rl_mpi.envs.adapters.task_warnings import TaskWarnings
+from rl_mpi.envs.adapters.info import CostFunction, InfoReader
 from rl_mpi.envs.task import Simulators, Step, TaskSpec
 from rl_mpi.envs.watchdog import simulator_call
 from rl_mpi.errors import UsageError
 
-Outcome = tuple[np.ndarray, Any, Any, bool, bool]
-"""One copy's flat observation, reward, cost (None if it reports none), terminated and truncated."""
+Outcome = tuple[np.ndarray, Any, Any, bool, bool, Any]
+"""One copy's flat observation, reward, cost (None if it reports none), terminated, truncated and logged entries."""
 
 
 class Adapter(Simulators):
@@ -26,11 +25,12 @@ class Adapter(Simulators):
     Every value that they return is checked as it is read, both during the probe and afterwards.
     """
 
-    def __init__(self, envs: list[Any], spec: TaskSpec, costs: CostReader, task_warnings: TaskWarnings) -> None:
+    def __init__(self, envs: list[Any], spec: TaskSpec, reader: InfoReader) -> None:
         self._envs = envs
         self._spec = spec
-        self._costs = costs
-        self._task_warnings = task_warnings
+        self._reader = reader
+        self._task_warnings = reader.task_warnings
+        self._cost_function = CostFunction(reader.cost_fn, reader.costs) if reader.cost_fn else None
         self._actions_are_ints = isinstance(spec.action_space, spaces.Discrete)
         self._sizes = spec.observation_size, spec.num_rewards, spec.num_costs
         self._checked_spaces: dict[tuple[int, str], Any] = {}
@@ -39,6 +39,11 @@ class Adapter(Simulators):
         rate = metadata.get("render_fps") if isinstance(metadata, Mapping) else None
         if isinstance(rate, Real) and 0 < float(rate) < np.inf:
             self.frame_rate = float(rate)
+
+    @staticmethod
+    def make_copies(make: Callable[..., Any], count: int) -> list[Any]:
+        """Returns the `envs` of an adapter with `count` rows."""
+        return separate_copies(make, count)
 
     @staticmethod
     @abstractmethod
@@ -62,12 +67,15 @@ class Adapter(Simulators):
         costs = np.zeros((num_envs, num_costs))
         terminated = np.empty(num_envs, dtype=bool)
         truncated = np.empty(num_envs, dtype=bool)
+        infos = np.empty((num_envs, len(self._spec.info_keys))) if self._spec.info_keys else None
         for i, (row, action) in enumerate(zip(rows.tolist(), self.each_action(actions), strict=True)):
             self.mark_active(row)
-            observations[i], rewards[i], cost, terminated[i], truncated[i] = self.step_one(row, action)
+            observations[i], rewards[i], cost, terminated[i], truncated[i], logged = self.step_one(row, action)
             if cost is not None:
                 costs[i] = cost
-        return Step(observations, rewards, costs, terminated, truncated)
+            if infos is not None:
+                infos[i] = logged
+        return Step(observations, rewards, costs, terminated, truncated, infos)
 
     def each_action(self, actions: Any) -> Any:
         """Returns the batch of actions as a sequence with one for each copy. A Discrete action becomes a Python int."""

@@ -6,7 +6,6 @@ copy gets generators of its own, which replace the global ones while that copy i
 
 import pickle
 import random
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,11 +44,9 @@ class GlobalRandomnessProbe(PrivateGenerators):
         super().__init__(seed=2**40)  # This seed is too large for a task to pass to np.random.seed itself.
         self._initial_fingerprint = self.fingerprint()
 
-    def seeded(self, make: Callable[[], Any]) -> Callable[[], Any]:
-        """Returns `make`, wrapped to give each copy private generators if the global ones were used."""
-        if self.fingerprint() == self._initial_fingerprint:
-            return make
-        return lambda: OwnRandomness(make())
+    @property
+    def was_used(self) -> bool:
+        return self.fingerprint() != self._initial_fingerprint
 
 
 class OwnRandomness:

@@ -1,18 +1,20 @@
 """The adapter for single-agent environments with Gymnasium's API."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from rl_mpi.envs.adapters import declared_spaces
 from rl_mpi.envs.adapters.base import Adapter, Outcome
-from rl_mpi.envs.adapters.costs import UNREPORTED, CostReader
-from rl_mpi.envs.adapters.observations import box_reader, observation_reader
-from rl_mpi.envs.adapters.task_warnings import TaskWarnings
+from rl_mpi.envs.adapters.costs import UNREPORTED
+from rl_mpi.envs.adapters.info import InfoReader
+from rl_mpi.envs.adapters.observations import flat_reader
+from rl_mpi.envs.masks import MASK_KEY, can_be_masked
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.envs.values import as_numbers, read_flag, read_reward, shown
+from rl_mpi.envs.watchdog import simulator_call
 from rl_mpi.errors import UsageError
 
 _STEP_FORMATS = (
@@ -30,13 +32,15 @@ class GymnasiumAdapter(Adapter):
     gym's four. With five or four values, the cost is `info["cost"]`.
     """
 
-    def __init__(self, envs: list[Any], spec: TaskSpec, costs: CostReader, task_warnings: TaskWarnings) -> None:
-        super().__init__(envs, spec, costs, task_warnings)
-        space = spec.observation_space
-        if isinstance(space, spaces.Box):
-            self._flatten = box_reader(space, "observation", task_warnings)
-        else:
-            self._flatten = observation_reader(space, "observation", task_warnings)
+    def __init__(self, envs: list[Any], spec: TaskSpec, reader: InfoReader) -> None:
+        super().__init__(envs, spec, reader)
+        self._flatten = flat_reader(spec.observation_space, reader.task_warnings)
+        can_mask = reader.wants_masks and can_be_masked(spec.single_agent_actions)
+        self._ignores_masks = can_mask and not reader.reads_masks
+        self._mask_methods = None
+        if reader.reads_masks:
+            with simulator_call:
+                self._mask_methods = [self.declared(env, "action_masks") for env in envs]
 
     @staticmethod
     def declared_spec(env: Any) -> TaskSpec:
@@ -53,17 +57,19 @@ class GymnasiumAdapter(Adapter):
         if not (isinstance(result, _SEQUENCES) and len(result) == 2 and isinstance(result[1], _INFO_TYPES)):
             raise UsageError(f"reset() returned {shown(result)}. It must return (observation, info), with a dict last.")
         self._check_action_space(row)
-        return self._flatten(result[0])
+        if self._cost_function:
+            self._cost_function.start(row, result[0])
+        return self._observe(row, *result)
 
     def step_one(self, row: int, action: Any) -> Outcome:
-        result = self._envs[row].step(action)
+        result = self._envs[row].step(deepcopy(action) if self._cost_function else action)
         if not isinstance(result, _SEQUENCES):
             raise UsageError(f"step() returned {shown(result)}. {_STEP_FORMATS}")
         if len(result) == 5:
             observation, reward, terminated, truncated, info = result
             cost = info.get("cost", UNREPORTED) if type(info) is dict else _cost_in(info)
         elif len(result) == 6:
-            observation, reward, cost, terminated, truncated, _ = result
+            observation, reward, cost, terminated, truncated, info = result
         elif len(result) == 4:
             observation, reward, done, info = result
             cost = _cost_in(info)
@@ -74,14 +80,26 @@ class GymnasiumAdapter(Adapter):
         if self._task_warnings.probing:
             _refuse_misplaced_cost(result)
             self._check_action_space(row)
+        reader = self._reader
+        cost = self._cost_function(row, action, observation, info) if self._cost_function else reader.cost(info, cost)
+        if self._ignores_masks and type(info) is dict and MASK_KEY in info:
+            reader.warn_of_late_mask()
         # The usual types are let through without a call, because this runs for every step of every copy.
         return (
-            self._flatten(observation),
+            self._observe(row, observation, info),
             reward if type(reward) is float else read_reward(reward),
-            None if cost is UNREPORTED else self._costs.read(cost),
+            cost,
             terminated if type(terminated) is bool else read_flag(terminated, "`terminated`"),
             truncated if type(truncated) is bool else read_flag(truncated, "`truncated`"),
+            reader.logged(info) if reader.log_info or self._task_warnings.probing else None,
         )
+
+    def _observe(self, row: int, observation: Any, info: Any) -> np.ndarray:
+        features = self._flatten(observation)
+        if self._mask_methods is None:
+            return features
+        mask = self._reader.mask(self._spec.single_agent_actions, observation, info, self._mask_methods[row])
+        return np.concatenate([features, mask])
 
     def _check_action_space(self, row: int) -> None:
         self._require_same_actions(row, self._envs[row].action_space, self._spec.action_space, "action_space")

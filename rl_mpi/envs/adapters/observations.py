@@ -34,6 +34,13 @@ def observation_reader(space: spaces.Space, what: str, task_warnings: TaskWarnin
     return _choices_reader(space, what, task_warnings)
 
 
+def flat_reader(space: spaces.Space, task_warnings: TaskWarnings) -> Reader:
+    """Returns the reader for a single agent's whole observation."""
+    if isinstance(space, spaces.Box):
+        return box_reader(space, "observation", task_warnings)
+    return observation_reader(space, "observation", task_warnings)
+
+
 def box_reader(space: spaces.Box, what: str, task_warnings: TaskWarnings) -> Reader:
     """Returns a reader for a Box that, unlike `observation_reader`'s, keeps the dtype that the environment gave."""
     shape = space.shape

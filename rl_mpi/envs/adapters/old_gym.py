@@ -18,6 +18,7 @@ class OldGymEnv(gymnasium.Env):
     def __init__(self, env: Any) -> None:
         self._env = env
         self.cost_limit = getattr(env, "cost_limit", None)
+        self.action_masks = getattr(env, "action_masks", None)
         self._takes_seed = "seed" in inspect.signature(self.unwrapped.reset).parameters
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ from gymnasium import spaces
 from rl_mpi.core.seeding import Purpose, generator
 from rl_mpi.envs.adapters import declared_spaces
 from rl_mpi.envs.adapters.base import Adapter, Outcome
-from rl_mpi.envs.adapters.costs import UNREPORTED, CostReader
+from rl_mpi.envs.adapters.costs import UNREPORTED
+from rl_mpi.envs.adapters.info import InfoReader
 from rl_mpi.envs.adapters.observations import observation_reader
-from rl_mpi.envs.adapters.task_warnings import TaskWarnings
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.envs.team import AgentStatus
 from rl_mpi.envs.values import read_flag, read_reward, shown
@@ -30,11 +31,11 @@ class PettingZooAdapter(Adapter):
     An episode lasts for as long as any agent acts. The team's cost is the sum of the costs in the agents' infos.
     """
 
-    def __init__(self, envs: list[Any], spec: TaskSpec, costs: CostReader, task_warnings: TaskWarnings) -> None:
-        super().__init__(envs, spec, costs, task_warnings)
+    def __init__(self, envs: list[Any], spec: TaskSpec, reader: InfoReader) -> None:
+        super().__init__(envs, spec, reader)
         self._team = spec.team
         self._flatten = {
-            agent: observation_reader(space, f"observation of {agent!r}", task_warnings)
+            agent: observation_reader(space, f"observation of {agent!r}", reader.task_warnings)
             for agent, space in spec.team.spaces.items()
         }
         self._sub_policy_draws = np.zeros((len(envs), spec.num_rewards), dtype=np.float32)
@@ -61,7 +62,7 @@ class PettingZooAdapter(Adapter):
     def reset(self, row: int, seed: int) -> np.ndarray:
         result = self._envs[row].reset(seed=seed)
         # Old versions of PettingZoo returned the observations alone.
-        observations = result[0] if isinstance(result, tuple | list) and len(result) == 2 else result
+        observations, infos = result if isinstance(result, tuple | list) and len(result) == 2 else (result, None)
         if not isinstance(observations, Mapping):
             raise UsageError(f"reset() returned {shown(result)}. It must return (observations, infos), dicts by agent.")
         agents = self._agents(row)
@@ -69,21 +70,29 @@ class PettingZooAdapter(Adapter):
             raise UsageError("env.agents is empty after reset(). Fill it there with the agents that act first.")
         self._check_action_spaces(row, agents)
         self._sub_policy_draws[row] = self._team.draw_sub_policies(generator(seed, Purpose.SUB_POLICIES))
-        return self._encode(row, observations, dict.fromkeys(agents, AgentStatus.ACTING))
+        if self._cost_function:
+            self._cost_function.start(row, observations)
+        return self._encode(row, observations, infos, dict.fromkeys(agents, AgentStatus.ACTING))
 
     def step_one(self, row: int, action: dict[Any, Any]) -> Outcome:
         env = self._envs[row]
         acting = list(env.agents)
-        observations, rewards, terminations, truncations, infos = _unpack(env.step({a: action[a] for a in acting}))
+        actions = {agent: action[agent] for agent in acting}
+        result = env.step(deepcopy(actions) if self._cost_function else actions)
+        observations, rewards, terminations, truncations, infos = _unpack(result)
         status = self._status(acting, self._agents(row), terminations, truncations)
         still_acting = [agent for agent in status if status[agent] is AgentStatus.ACTING]
         if self._task_warnings.probing:
             self._check_action_spaces(row, still_acting)
-        observation = self._encode(row, observations, status)
+        observation = self._encode(row, observations, infos, status)
         # The team's episode is terminated if no agent is left, and truncated if only truncated agents are left.
         terminated = not status
         truncated = not terminated and not still_acting
-        return observation, self._rewards(acting, rewards), self._team_cost(infos), terminated, truncated
+        cost = self._cost_function(row, actions, observations, infos) if self._cost_function else self._team_cost(infos)
+        logged = None
+        if self._reader.log_info or self._task_warnings.probing:
+            logged = np.sum([self._reader.logged(info) for info in (None, *(infos or {}).values())], axis=0)
+        return observation, self._rewards(acting, rewards), cost, terminated, truncated, logged
 
     def _agents(self, row: int) -> list[Any]:
         """Returns `env.agents` of one copy, after checking it."""
@@ -130,7 +139,9 @@ class PettingZooAdapter(Adapter):
         default = flags.get("__all__")
         return {agent for agent in acting if read_flag(flags.get(agent, default), f"the {kind} of {agent!r}")}
 
-    def _encode(self, row: int, observations: Mapping[Any, Any], status: dict[Any, AgentStatus]) -> np.ndarray:
+    def _encode(
+        self, row: int, observations: Mapping[Any, Any], infos: Any, status: dict[Any, AgentStatus]
+    ) -> np.ndarray:
         features = {}
         for agent, flatten in self._flatten.items():
             if agent not in status:
@@ -141,7 +152,17 @@ class PettingZooAdapter(Adapter):
                     "Give one to every agent in env.agents, and to every agent that was just truncated."
                 )
             features[agent] = flatten(observations[agent])
-        return self._team.join(features, status, self._sub_policy_draws[row])
+        joined = self._team.join(features, status, self._sub_policy_draws[row])
+        if not self._reader.reads_masks:
+            return joined
+        infos = infos if isinstance(infos, Mapping) else {}
+        masks = []
+        for agent, codec in zip(self._team.agents, self._spec.team_actions.parts, strict=True):
+            observation, info = (observations[agent], infos.get(agent)) if agent in status else (None, None)
+            mask = self._reader.mask(codec, observation, info, method=None)
+            # An agent that has just been truncated chooses no further action, so it needs none that is allowed.
+            masks.append(mask if mask.any() or status[agent] is AgentStatus.ACTING else ~mask)
+        return np.concatenate([joined, *masks])
 
     def _rewards(self, acting: list[Any], rewards: Mapping[Any, Any]) -> list[float]:
         """Returns the reward of every possible agent, with 0 for those that got none."""
@@ -158,11 +179,11 @@ class PettingZooAdapter(Adapter):
     def _team_cost(self, infos: Mapping[Any, Any] | None) -> Any:
         """Returns the sum of the costs that the agents report, or None if none of them reports one."""
         if infos is None:
-            return self._costs.read(None)
+            return self._reader.cost(None, None)
         total = None
         for key, info in infos.items():
             if isinstance(info, _DICTS):
-                cost = self._costs.read(info.get("cost", UNREPORTED))
+                cost = self._reader.cost(info, info.get("cost", UNREPORTED))
                 if cost is not None:
                     total = np.add(0.0 if total is None else total, cost, dtype=float)
             elif key == "cost" or (key in self._flatten and info is not None):

@@ -4,46 +4,76 @@ It finds out how many costs the task has and what its time limit is, and checks 
 """
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
-from rl_mpi.envs.adapters.base import Adapter, separate_copies
-from rl_mpi.envs.adapters.costs import PROBE_STEPS, CostReader, as_bound, as_limit
-from rl_mpi.envs.adapters.global_random import GlobalRandomnessProbe, PrivateGenerators
-from rl_mpi.envs.adapters.task_warnings import TaskWarnings
+from rl_mpi.envs.adapters.base import Adapter
+from rl_mpi.envs.adapters.costs import PROBE_STEPS, as_bound, as_limit
+from rl_mpi.envs.adapters.global_random import GlobalRandomnessProbe, OwnRandomness, PrivateGenerators
+from rl_mpi.envs.adapters.info import InfoReader
+from rl_mpi.envs.adapters.vector_adapter import VectorAdapter
 from rl_mpi.envs.adapters.wrappers import layers, statistics_wrappers
 from rl_mpi.envs.failures import locate, not_finite, place
+from rl_mpi.envs.masks import NO_ALLOWED_ACTION
 from rl_mpi.envs.task import Task, TaskSpec, early_steps
 from rl_mpi.envs.watchdog import simulator_call
 from rl_mpi.errors import UsageError
 
-SEED = 0
 _FEW_STEPS = 4
 """The length of the short episodes that test the seeding and the time limit."""
+SEARCH_STEPS, SEARCH_SECONDS = 5000, 10.0
+"""For how long the probe goes on while a key of --cost-keys has not appeared."""
 
 
-def probed_task(name: str, env: Any, make: Callable[[], Any], adapter: type[Adapter], limit: int | None) -> Task:
-    """Probes `env`, and returns the task whose further copies come from `make`.
+@dataclass(frozen=True)
+class Findings:
+    """What the probe has found out about a task. It can be pickled, so the probe may run in another process."""
 
-    `limit` is the largest number of steps in an episode, or None. A shorter time limit of the environment's own wins.
+    spec: TaskSpec
+    adapter: type[Adapter]
+    reader: InfoReader
+    uses_global_generators: bool
+    frame_rate: float
+    warnings: tuple[str, ...]
+    unseen_cost_key: str | None
+    """If a key of --cost-keys has not appeared, the sentences that say so."""
+
+    def task(self, name: str, make: Callable[..., Any]) -> Task:
+        """Returns the task whose copies come from `make`."""
+        is_vector = self.adapter is VectorAdapter
+        make_seeded = (lambda: OwnRandomness(make())) if self.uses_global_generators and not is_vector else make
+
+        def simulators(size: int) -> Adapter:
+            return self.adapter(self.adapter.make_copies(make_seeded, size), self.spec, self.reader)
+
+        return Task(name, self.spec, simulators, warnings=self.warnings, is_vector=is_vector)
+
+
+def probe_env(
+    name: str, env: Any, adapter: type[Adapter], reader: InfoReader, limit: int | None, attempt: int = 0
+) -> Findings:
+    """Probes `env`. `limit` is the largest number of steps in an episode, or None. A shorter one of its own wins.
+
+    After an isolated probe has crashed, each further `attempt` has another seed, and half as many steps.
     """
-    task_warnings = TaskWarnings(name)
-    costs = CostReader(task_warnings)
+    task_warnings, steps = reader.task_warnings, max(PROBE_STEPS >> attempt, 1)
     with _reading_attributes(name):
         spec = adapter.declared_spec(env)
-    probe = _Probe(name, adapter([env], spec, costs, task_warnings), spec)
+    spec = replace(spec, masked=reader.reads_masks)
+    copy = adapter([env], spec, reader)
+    probe = _Probe(name, copy, spec, seed=attempt)
 
-    global_randomness = GlobalRandomnessProbe()
-    with global_randomness:
-        probe.take_steps(PROBE_STEPS, limit)
+    with (global_randomness := GlobalRandomnessProbe()):
+        probe.take_steps(steps, limit)
         with _reading_attributes(name):
-            cost_limit = as_limit(adapter.declared(env, "cost_limit"))
-            cost_bound = as_bound(adapter.declared(env, "cost_bound"))
+            cost_limit = as_limit(adapter.declared(env, "cost_limit")) if reader.has_own_costs else None
+            cost_bound = as_bound(adapter.declared(env, "cost_bound")) if reader.has_own_costs else None
             normalisers = list(statistics_wrappers(env))
         for wrapper in normalisers:
             task_warnings.warn(
@@ -57,42 +87,64 @@ def probed_task(name: str, env: Any, make: Callable[[], Any], adapter: type[Adap
                 "Two episodes with the same seed and the same actions differed, so runs will not repeat or resume "
                 "exactly. Draw all randomness from the seed that reset() is given.",
             )
-        limit = _shortest_limit(probe, env, limit)
+        limit = limit if adapter is VectorAdapter else _shortest_limit(probe, env, limit)
+        ends_early = probe.shortest_episode <= early_steps(limit)
+        unseen_cost_key = _look_for_keys(probe, reader, limit, most_steps=SEARCH_STEPS >> attempt)
         warnings = tuple(task_warnings.messages.values())
-        if limit and limit < PROBE_STEPS and not costs.count:
+        if limit and limit < steps and not reader.costs.count:
             # A short time limit must not hide a cost that comes late in an episode. Otherwise the task would seem to
             # have no costs, and a run that was trained on it could not be evaluated under that time limit.
             with suppress(Exception):  # An environment need not work beyond its time limit.
-                probe.take_steps(PROBE_STEPS, None)
+                probe.take_steps(steps, None)
 
     task_warnings.probing = False
-    spec = replace(spec, num_costs=costs.count, cost_limit=cost_limit, cost_bound=cost_bound, max_ep_len=limit)
-    spec = replace(spec, ends_early=probe.shortest_episode <= early_steps(limit))
-    make_seeded = global_randomness.seeded(make)
+    spec = replace(spec, num_costs=reader.costs.count, cost_limit=cost_limit, cost_bound=cost_bound, max_ep_len=limit)
+    spec = replace(spec, masked=reader.reads_masks, cost_names=reader.cost_names, info_keys=reader.log_info)
+    spec = replace(spec, ends_early=ends_early)
+    return Findings(spec, adapter, reader, global_randomness.was_used, copy.frame_rate, warnings, unseen_cost_key)
 
-    def simulators(size: int) -> Adapter:
-        return adapter(separate_copies(make_seeded, size), spec, costs, task_warnings)
 
-    return Task(name, spec, simulators, warnings=warnings)
+def _look_for_keys(probe: "_Probe", reader: InfoReader, limit: int | None, most_steps: int) -> str | None:
+    """Plays on until all named keys have appeared, since some come only with a rare event or at an episode's end.
+
+    It warns of a missing key of --log-info, and returns the sentences about a missing key of --cost-keys.
+    """
+    deadline = time.monotonic() + SEARCH_SECONDS
+
+    def goes_on() -> bool:
+        is_missing = reader.unseen([*reader.cost_keys, *reader.log_info])
+        return bool(is_missing) and probe.all_steps < most_steps and time.monotonic() < deadline
+
+    while goes_on():
+        probe.seed += 1
+        probe.reset()
+        for _ in range(limit or most_steps):
+            if probe.play(1) or not goes_on():
+                break
+    for key in reader.unseen(reader.log_info):
+        reader.task_warnings.warn(f"key {key}", f"--log-info {reader.describe_unseen(key, probe.all_steps)}")
+    unseen = reader.unseen(reader.cost_keys)
+    return f"--cost-keys {reader.describe_unseen(unseen[0], probe.all_steps)}" if unseen else None
 
 
 class _Probe:
     """Plays episodes of random actions in one copy."""
 
-    def __init__(self, name: str, copy: Adapter, spec: TaskSpec) -> None:
+    def __init__(self, name: str, copy: Adapter, spec: TaskSpec, seed: int) -> None:
+        self.seed = seed
         self._name = name
         self._copy = copy
-        self._actions = spec.actions
-        self._rng = np.random.default_rng(SEED)
+        self._actions, self._mask = spec.actions, spec.mask
+        self._rng = np.random.default_rng(self.seed)
         self.shortest_episode = math.inf
         """The fewest steps after which an episode has terminated."""
-        self._steps = 0
+        self.all_steps = self._steps = 0
         self._record: list[np.ndarray] = []
         """The observations, rewards and costs of the first few steps of the current episode."""
 
     def take_steps(self, count: int, limit: int | None) -> None:
         """Takes `count` steps in all, in episodes of at most `limit` steps."""
-        self._rng = np.random.default_rng(SEED)
+        self._rng = np.random.default_rng(self.seed)
         while count:
             self.reset()
             self.play(min(count, limit or count))
@@ -102,8 +154,8 @@ class _Probe:
         """Whether the same seed and actions give the same start of an episode twice."""
         records = []
         for _ in range(2):
-            self._rng = np.random.default_rng(SEED)
-            with PrivateGenerators(SEED):  # As in training, if the task draws from the global generators.
+            self._rng = np.random.default_rng(self.seed)
+            with PrivateGenerators(self.seed):  # As in training, if the task draws from the global generators.
                 self.reset()
                 self.play(steps)
             records.append(np.concatenate(self._record))
@@ -112,16 +164,22 @@ class _Probe:
     def reset(self) -> None:
         self._steps = 0
         self._record = []
-        self._check_and_record("observation", self._call(self._copy.reset, SEED))
+        self._observation = self._call(self._copy.reset, self.seed)
+        self._check_and_record("observation", self._observation)
 
     def play(self, steps: int) -> bool:
         """Takes at most `steps` steps, and tells whether the episode ended."""
         for _ in range(steps):
             flat_actions = self._rng.uniform(-1, 1, (1, self._actions.size))
+            if self._mask:
+                if not self._mask.allows_an_action(self._observation[None])[0]:
+                    raise UsageError(f"{NO_ALLOWED_ACTION} It happened in {self._location()}.")
+                flat_actions = self._mask.restrict(flat_actions, self._observation[None])
             (action,) = self._copy.each_action(self._actions.decode(flat_actions))
             self._steps += 1
-            observation, reward, cost, terminated, truncated = self._call(self._copy.step_one, action)
-            self._check_and_record("observation", observation)
+            self.all_steps += 1
+            self._observation, reward, cost, terminated, truncated, _ = self._call(self._copy.step_one, action)
+            self._check_and_record("observation", self._observation)
             self._check_and_record("reward", reward)
             self._check_and_record("cost", () if cost is None else cost)
             if terminated:
@@ -147,7 +205,7 @@ class _Probe:
             self._record.append(numbers)
 
     def _location(self) -> str:
-        return place(self._name, 0, self._steps, SEED)
+        return place(self._name, 0, self._steps, self.seed)
 
 
 def _shortest_limit(probe: _Probe, env: Any, limit: int | None) -> int | None:

@@ -314,7 +314,7 @@ def growing_actions(self, seed):
         (variant(__init__=lambda self, size: None), "--env-kwargs"),
         (lambda: Scripted, "gave the class"),
         (lambda: None, "gave a NoneType"),
-        (lambda: gymnasium.make_vec("CartPole-v1", 2), "vector environment"),
+        (lambda: gymnasium.make_vec("CartPole-v1", 2), "vector environment, so it must take the argument num_envs"),
         (variant(Team, possible_agents=None), "possible_agents is missing"),
         (variant(Team, possible_agents=[]), "possible_agents is empty"),
         (variant(Team, possible_agents=["left", "left"]), "each name once"),

@@ -1,0 +1,305 @@
+"""The adapter for a Gymnasium vector environment, in any of its autoreset modes.
+
+Gymnasium's own `SyncVectorEnv` and `AsyncVectorEnv` can reset any row with a seed, so they give the very episodes that
+single copies would. Any other simulator starts its episodes by itself. A row then waits until its next episode has
+begun, and is stepped meanwhile with an action that nothing records.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from rl_mpi.envs.adapters import declared_spaces
+from rl_mpi.envs.adapters.base import Adapter, Outcome, close_after_error
+from rl_mpi.envs.adapters.batched_info import as_column, first_tensor, observation_at, split_info
+from rl_mpi.envs.adapters.costs import UNREPORTED
+from rl_mpi.envs.adapters.info import InfoReader
+from rl_mpi.envs.adapters.observations import flat_reader
+from rl_mpi.envs.masks import MASK_KEY
+from rl_mpi.envs.task import Step, TaskSpec
+from rl_mpi.envs.values import as_numbers, shown
+from rl_mpi.envs.watchdog import simulator_call
+from rl_mpi.errors import UsageError
+
+_OF_SINGLE_COPIES = (SyncVectorEnv, AsyncVectorEnv)
+_FINAL_KEYS = ("final_obs", "final_info")
+
+
+class VectorAdapter(Adapter):
+    """One vector environment, which is the only entry of `envs`. A step of some rows spoils the others' episodes."""
+
+    def __init__(self, envs: list[Any], spec: TaskSpec, reader: InfoReader) -> None:
+        super().__init__(envs, spec, reader)
+        self._size = envs[0].num_envs if envs else 0
+        self._flatten = flat_reader(spec.observation_space, reader.task_warnings)
+        self._device: torch.device | None = None
+        """Where the simulator keeps its tensors. It is None if the simulator uses NumPy."""
+        self._cost_types: set[str] = set()
+        self._latest: Any = None
+        """The flat observations that the simulator gave last."""
+        self._latest_raw: Any = None
+        self._is_running, self._has_ended, self._is_fresh = np.zeros((3, self._size), dtype=bool)
+        """Whether a row is in an episode that is being played, has ended one and is not yet reset, or has just been
+        reset. A row that is none of these is in the middle of an episode that has been given up."""
+        if envs:
+            with simulator_call:
+                self._mode = self._autoreset_mode(envs[0])
+                self._mask_method = _mask_method(envs[0]) if reader.reads_masks else None
+
+    @staticmethod
+    def make_copies(make: Callable[..., Any], count: int) -> list[Any]:
+        if not count:
+            return []
+        with simulator_call:
+            env = make(num_envs=count)
+        if env.num_envs != count:
+            close_after_error(env)
+            raise UsageError(f"Asked for num_envs={count}, the factory gave a vector environment of {env.num_envs}.")
+        return [env]
+
+    @staticmethod
+    def declared_spec(env: Any) -> TaskSpec:
+        observations, actions = (getattr(env, f"single_{name}_space", None) for name in ("observation", "action"))
+        spec = TaskSpec(
+            declared_spaces.observation_space(observations, "single_observation_space"),
+            declared_spaces.action_space(actions, "single_action_space"),
+            num_costs=0,
+            cost_limit=None,
+            max_ep_len=None,
+        )
+        is_batched = not isinstance(getattr(env, "unwrapped", env), _OF_SINGLE_COPIES)
+        return replace(spec, batched=is_batched, seeds_each_copy=type(env) in _OF_SINGLE_COPIES)
+
+    @staticmethod
+    def declared(env: Any, name: str) -> Any:
+        found = _attribute(env, name)
+        if found is None and _copies_have(env, name):
+            return env.unwrapped.call("get_wrapper_attr", name)[0]
+        return found
+
+    def reset(self, row: int, seed: int) -> np.ndarray:
+        (observation,) = self.reset_rows([row], [seed])
+        assert observation is not None, "Only the probe calls this, and its vector has one row."
+        return observation
+
+    def step_one(self, row: int, action: Any) -> Outcome:
+        step = self.step(np.array([row]), np.array([action], self._spec.action_space.dtype))
+        logged = None if step.info is None else step.info[0]
+        return step.observation[0], step.reward[0], step.cost[0], step.terminated[0], step.truncated[0], logged
+
+    def reset_rows(self, rows: Sequence[int], seeds: Sequence[int]) -> list[np.ndarray | None]:
+        rows = list(rows)
+        self._is_running[rows] = False
+        if self._spec.seeds_each_copy:
+            seed_of = dict(zip(rows, seeds, strict=True))
+            all_seeds = [seed_of.get(row, seeds[0]) for row in range(self._size)]
+            self._reset(all_seeds, rows if self._latest is not None else None)
+        elif not self._is_running.any():
+            self._reset(seeds[0], None)
+        elif self._mode == AutoresetMode.DISABLED:
+            self._reset(None, rows)
+        elif not (self._is_running | self._has_ended | self._is_fresh).all():
+            # Only a reset of all rows can end an episode early. So no new episode begins until the others are over.
+            return [None] * len(rows)
+        return [self._start(row) if self._is_fresh[row] else None for row in rows]
+
+    def _start(self, row: int) -> np.ndarray:
+        self._is_running[row], self._is_fresh[row] = True, False
+        if self._cost_function:
+            self._cost_function.start(row, observation_at(self._latest_raw, row))
+        return self._latest[row].copy()
+
+    def _reset(self, seed: int | list[int] | None, rows: Any) -> None:
+        """Resets the given rows, or with None all of them."""
+        is_reset = np.zeros(self._size, dtype=bool)
+        is_reset[slice(None) if rows is None else rows] = True
+        options = {} if rows is None else {"options": {"reset_mask": is_reset.copy()}}
+        result = self._envs[0].reset(seed=seed, **options)
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise UsageError(f"reset() returned {shown(result)}. It must return (observations, info).")
+        if (tensor := first_tensor(result[0])) is not None:
+            self._device = tensor.device
+        flat = self._observe(result[0], split_info(result[1], self._size, [MASK_KEY]))
+        self._latest = flat if rows is None else np.where(is_reset[:, None], flat, self._latest)
+        self._is_fresh |= is_reset
+        self._has_ended &= ~is_reset
+
+    def step(self, rows: np.ndarray, actions: Any) -> Step:
+        if self._mode == AutoresetMode.DISABLED and self._has_ended.any():
+            self._reset(None, np.flatnonzero(self._has_ended))
+        result = self._envs[0].step(self._all_actions(rows, actions))
+        if not (isinstance(result, tuple | list) and len(result) in (5, 6)):
+            raise UsageError(
+                f"step() returned {shown(result)}. It must return (observations, rewards, terminations, truncations, "
+                "info), or six values with the costs third."
+            )
+        raw, reward, *own_costs, terminated, truncated, info = result
+        reward = as_column(reward, self._size, "the rewards").astype(np.float64)
+        terminated = as_column(terminated, self._size, "the terminations").astype(bool)
+        truncated = as_column(truncated, self._size, "the truncations").astype(bool)
+        ended = terminated | truncated
+        infos = split_info(info, self._size, self._wanted_keys())
+        if own_costs:
+            for own, cost in zip(infos, split_info({"cost": own_costs[0]}, self._size), strict=True):
+                own["cost"] = cost["cost"]
+        self._latest = self._observe(raw, infos)
+        observation, final_observations = self._latest.copy(), {}
+        if self._mode == AutoresetMode.SAME_STEP:
+            for row in np.flatnonzero(ended).tolist():
+                final_observations[row], infos[row] = self._final_step(infos[row], bool(own_costs))
+                observation[row] = self._observe_final(final_observations[row], infos[row])
+        self._advance(rows, ended)
+        costs, logged = self._read_infos(rows, actions, infos, final_observations)
+        self._check_cost_type(info)
+        return Step(observation[rows], reward[rows, None], costs, terminated[rows], truncated[rows], logged)
+
+    def _advance(self, rows: np.ndarray, ended: np.ndarray) -> None:
+        """Notes where each row stands after a step of `rows`."""
+        self._is_running = np.zeros(self._size, dtype=bool)
+        self._is_running[rows] = ~ended[rows]
+        if self._mode == AutoresetMode.SAME_STEP:
+            self._is_fresh = ended.copy()
+        else:
+            self._is_fresh, self._has_ended = self._has_ended, ended.copy()
+
+    def _all_actions(self, rows: np.ndarray, actions: np.ndarray) -> Any:
+        """The rows that are not played take their first allowed action, or the middle of their range."""
+        if len(rows) < self._size:
+            codec = self._spec.single_agent_actions
+            flat = self._latest[:, -codec.size :] if self._reader.reads_masks else np.zeros((self._size, codec.size))
+            played, actions = actions, codec.decode(flat.astype(np.float32))
+            actions[rows] = played
+        elif self._cost_function:
+            actions = actions.copy()  # The simulator may write into them.
+        return actions if self._device is None else torch.from_numpy(actions).to(self._device)
+
+    def _wanted_keys(self) -> set[str] | None:
+        """The keys of `info` that are read. None stands for all."""
+        reader = self._reader
+        if self._cost_function or self._task_warnings.probing:
+            return None
+        named = (*reader.cost_keys, *reader.log_info)
+        return {"cost", MASK_KEY, *_FINAL_KEYS, *named, *(key.partition(".")[0] for key in named)}
+
+    def _final_step(self, own: dict[str, Any], has_own_cost: bool) -> tuple[Any, dict[str, Any]]:
+        """In the mode SameStep, the last observation and the last info of the episode that has ended in a row."""
+        if own.get("final_obs") is None:
+            raise UsageError(
+                'An episode ended, but info["final_obs"] lacks its last observation, which the autoreset mode SameStep '
+                'must give. If the simulator has another mode, name it in metadata["autoreset_mode"].'
+            )
+        # Without a final info, the entries are taken to be the step's, except for the mask of the new observation.
+        rest = {key: entry for key, entry in own.items() if key not in (MASK_KEY, *_FINAL_KEYS)}
+        final_info = own.get("final_info")
+        if final_info is None:
+            return own["final_obs"], rest
+        return own["final_obs"], dict(final_info) | ({"cost": own["cost"]} if has_own_cost else {})
+
+    def _read_infos(
+        self, rows: np.ndarray, actions: Any, infos: list[dict[str, Any]], final_observations: dict[int, Any]
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Returns the costs and the logged entries of `rows`."""
+        reader, costs, logged = self._reader, {}, []
+        if not (self._cost_function or reader.log_info or any(infos)):
+            return np.zeros((len(rows), reader.costs.count)), None
+        for i, (row, action) in enumerate(zip(rows.tolist(), self.each_action(actions), strict=True)):
+            if self._cost_function:
+                raw = final_observations[row] if row in final_observations else observation_at(self._latest_raw, row)
+                costs[i] = self._cost_function(row, action, raw, infos[row])
+            else:
+                costs[i] = reader.cost(infos[row], infos[row].get("cost", UNREPORTED))
+            logged.append(reader.logged(infos[row]))
+        table = np.zeros((len(rows), reader.costs.count))  # The probe may only now have learned their number.
+        for i, cost in costs.items():
+            table[i] = 0 if cost is None else cost
+        return table, np.array(logged) if reader.log_info else None
+
+    def _observe(self, raw: Any, infos: list[dict[str, Any]]) -> np.ndarray:
+        """Returns the flat observations of all rows, with their masks."""
+        self._latest_raw, space = raw, self._spec.observation_space
+        array = as_numbers(raw) if isinstance(space, spaces.Box) and not self._task_warnings.probing else None
+        if array is not None and array.shape == (self._size, *(space.shape or ())):
+            features = array.reshape(self._size, -1).astype(np.float32)
+        else:
+            features = np.array([self._flatten(self._row_of(raw, row)) for row in range(self._size)], np.float32)
+        if not self._reader.reads_masks:
+            return features
+        if self._mask_method:
+            from_method = split_info({MASK_KEY: self._mask_method()}, self._size)
+            infos = [called | own for called, own in zip(from_method, infos, strict=True)]
+        codec, is_dict = self._spec.single_agent_actions, isinstance(space, spaces.Dict)
+        masks = [
+            self._reader.mask(codec, observation_at(raw, row) if is_dict else None, info, None)
+            for row, info in enumerate(infos)
+        ]
+        return np.concatenate([features, masks], axis=1, dtype=np.float32)
+
+    def _row_of(self, raw: Any, row: int) -> Any:
+        try:
+            return observation_at(raw, row)
+        except (LookupError, TypeError):
+            raise UsageError(f"The observations are {shown(raw)}, but must be a batch of {self._size}.") from None
+
+    def _observe_final(self, raw: Any, info: dict[str, Any]) -> np.ndarray:
+        if not self._reader.reads_masks:
+            return self._flatten(raw)
+        return np.concatenate([self._flatten(raw), self._reader.mask(self._spec.single_agent_actions, raw, info, None)])
+
+    def _check_cost_type(self, info: Any) -> None:
+        """Gymnasium gives a batched entry the type of the first copy's value, which may round the others' costs."""
+        if self._spec.batched or not isinstance(info, dict):
+            return
+        for key in self._reader.cost_keys or ("cost",):
+            if isinstance(costs := info.get(key), np.ndarray):
+                self._cost_types.add(f"{key} {'float' if costs.dtype.kind in 'fO' else 'whole'}")
+            if {f"{key} float", f"{key} whole"} <= self._cost_types:
+                self._task_warnings.warn(
+                    "cost type",
+                    f'info["{key}"] is a float in some steps and a whole number in others. Gymnasium then rounds the '
+                    "other copies' costs, which can hide them. Always report a float, such as 0.0.",
+                )
+
+    def _autoreset_mode(self, env: Any) -> AutoresetMode:
+        mode = _attribute(env, "autoreset_mode") or (getattr(env, "metadata", None) or {}).get("autoreset_mode")
+        if mode is None:
+            message = 'metadata["autoreset_mode"] is missing, so the mode is taken to be NextStep, as in Gymnasium.'
+            self._task_warnings.warn("autoreset", message)
+        try:
+            return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        except ValueError:
+            raise UsageError(f"The autoreset mode is {shown(mode)}; use a gymnasium.vector.AutoresetMode.") from None
+
+    def render_copy(self, row: int) -> Any:
+        frames = self._envs[0].render()
+        return None if frames is None else frames[row]
+
+
+def own_time_limit(env: Any) -> int | None:
+    """Returns the time limit that a vector environment or its copies declare, or None."""
+    registered = getattr(VectorAdapter.declared(env, "spec"), "max_episode_steps", None)
+    limit = _attribute(env, "max_episode_steps") or registered
+    return int(limit) if isinstance(limit, int | np.integer) and limit > 0 else None
+
+
+def _attribute(env: Any, name: str) -> Any:
+    """Returns the attribute of the outermost layer of wrappers that has it, or None."""
+    while env is not None and getattr(env, name, None) is None:
+        env = vars(env).get("env")
+    return getattr(env, name, None)
+
+
+def _copies_have(env: Any, name: str) -> bool:
+    inner = getattr(env, "unwrapped", env)
+    return isinstance(inner, _OF_SINGLE_COPIES) and inner.call("has_wrapper_attr", name)[0]
+
+
+def _mask_method(env: Any) -> Callable[[], Any] | None:
+    """Returns the function that gives the masks of all rows, if the simulator or its copies have `action_masks`."""
+    if callable(method := _attribute(env, "action_masks")):
+        return method
+    return (lambda: env.unwrapped.call("action_masks")) if _copies_have(env, "action_masks") else None

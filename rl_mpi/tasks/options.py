@@ -1,0 +1,86 @@
+"""The options that say how an environment is wrapped, read and run."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from rl_mpi.core.names import name_of
+from rl_mpi.core.options import Importable, Natural, Options
+
+
+def _keys(value: Any) -> Any:
+    """One text may hold several keys, with commas between them. A key itself may hold spaces."""
+    if isinstance(value, str):
+        value = [value]
+    if not isinstance(value, list | tuple) or not all(isinstance(entry, str) for entry in value):
+        return () if value is None else value
+    return [key.strip() for entry in value for key in entry.split(",") if key.strip()]
+
+
+def _distinct_and_printable(keys: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(keys)) < len(keys):
+        raise ValueError("a key is given twice; keep one")
+    if not all(key.isprintable() for key in keys):
+        raise ValueError("a key must be one line of text")
+    return keys
+
+
+def _wrapper_names(value: Any) -> Any:
+    entries = value if isinstance(value, list | tuple) else () if value is None else [value]
+    names: list[Any] = []
+    for name in map(name_of, entries):
+        names += name.replace(",", " ").split() if isinstance(name, str) and "(" not in name else [name]
+    return names
+
+
+Keys = Annotated[
+    tuple[str, ...], Field(max_length=100), BeforeValidator(_keys), AfterValidator(_distinct_and_printable)
+]
+
+
+class TaskOptions(Options):
+    cost_keys: Keys = ()
+    """The entries of info to read as costs, in place of info["cost"]. They name the costs too. True counts as 1, and an
+    entry that a step lacks as 0. The key a.b also stands for info["a"]["b"]."""
+    allow_unseen_keys: bool = False
+    """Train although a key of --cost-keys has not appeared in the first random steps."""
+    cost_fn: Importable | None = None
+    """module:NAME of a function that gives a step's cost, or a vector of costs, in place of info["cost"]. It is called
+    as NAME(observation, action, next_observation, info)."""
+    log_info: Keys = ()
+    """Entries of info to sum over each episode, for the columns Info/KEY and for evaluations."""
+    wrappers: Annotated[tuple[str, ...], BeforeValidator(_wrapper_names)] = ()
+    """Wrappers for the environment, innermost first. Each is module:NAME, or module:NAME(arguments) with plain values
+    as its arguments."""
+    action_masks: bool = True
+    """Take only the discrete actions that the task's action mask allows, if it gives one."""
+    vector_entry_point: bool = False
+    """Use the vector simulator that is registered for the task's id, in place of single copies."""
+    isolate_envs: bool = False
+    """Give each environment a process of its own. They then step side by side, and the run is saved in every epoch."""
+    max_env_restarts: Natural = 0
+    """How often in one job, over all ranks, an environment that raises, dies or passes --env-timeout is started again.
+    A number above 0 implies --isolate-envs."""
+
+    @model_validator(mode="after")
+    def _refuse_options_that_clash(self) -> "TaskOptions":
+        if self.cost_keys and self.cost_fn:
+            raise ValueError("Give --cost-keys or --cost-fn, not both. The function can read info itself.")
+        if self.allow_unseen_keys and not self.cost_keys:
+            raise ValueError("--allow-unseen-keys has no effect without --cost-keys.")
+        return self
+
+    @property
+    def isolates_envs(self) -> bool:
+        return self.isolate_envs or self.max_env_restarts > 0
+
+    @property
+    def needs_single_steps(self) -> bool:
+        """Whether a built-in task has to be stepped through its Gymnasium interface, one copy at a time."""
+        return bool(self.cost_keys or self.cost_fn or self.log_info or self.wrappers or self.isolates_envs)
+
+    def for_existing_run(self, **changes: Any) -> "TaskOptions":
+        """These options with `changes`. A run that has begun is not refused for a key that its probe misses now."""
+        own: dict[str, Any] = {name: getattr(self, name) for name in TaskOptions.model_fields}
+        own["allow_unseen_keys"] = bool(self.cost_keys)
+        return TaskOptions.parse(own | changes)

@@ -1,0 +1,91 @@
+"""Action masks. The tasks here raise an error if a masked action is ever taken."""
+
+import numpy as np
+import pytest
+import torch
+
+from rl_mpi import Run, UsageError, fit, load_policy
+from rl_mpi.storage.formats import with_old_behaviour
+from tests.helpers import assert_close_states, build, leaves, next_batch, run, small, trained
+from tests.user_tasks import Doors
+
+DOORS = {"env": "tests.user_tasks:Doors", "cost_limit": 1}
+
+
+@pytest.mark.parametrize("alg", ["ppo-lag", "cpo", "focops", "impala-lag", "appo", "ddpg-per", "td3-lag"])
+@pytest.mark.parametrize(("source", "choices"), [("info", 1), ("observation", 2), ("method", 2)])
+def test_a_masked_action_is_never_taken_and_the_compiled_update_agrees_with_torch(alg, source, choices):
+    options = small(alg, **DOORS, env_kwargs={"source": source, "choices": choices}, total_steps=128)
+    compiled, in_torch = (trained(options | {"compiled_update": choice}) for choice in (True, False))
+    assert_close_states(leaves(compiled.actor.state_dict()), leaves(in_torch.actor.state_dict()))
+
+
+@pytest.mark.parametrize("source", ["info", "observation", "method"])
+def test_a_vector_gives_its_masks_in_the_same_three_ways(source, tmp_path):
+    kwargs = {"task": "Doors", "mode": "SameStep", "source": source, "choices": 2}
+    assert run(tmp_path, "ppo", env="tests.user_tasks:opaque", env_kwargs=kwargs).evaluate()["length_mean"] == 5
+
+
+def test_probabilities_entropy_and_kl_are_those_of_the_allowed_actions_alone():
+    algorithm = trained(small("ppo", **DOORS, pi_lr=0.1), epochs=1)
+    batch = next_batch(algorithm).flatten()
+    old_logits = algorithm.actor.body(batch.observation).detach()
+    algorithm.train_epoch()
+    policy, logits = algorithm.actor(batch.observation), algorithm.actor.body(batch.observation)
+    for row, mask in enumerate(batch.observation[:, -4:].bool()):
+        old, new = (torch.distributions.Categorical(logits=own[row, mask]) for own in (old_logits, logits))
+        found = policy.log_prob(batch.action)[row], policy.entropy()[row], batch.behaviour.kl(policy)[row]
+        expected = (
+            new.log_prob(batch.action[row, mask].argmax()),
+            new.entropy(),
+            torch.distributions.kl_divergence(old, new),
+        )
+        torch.testing.assert_close(found, expected)
+
+
+def test_the_targets_of_off_policy_critics_use_allowed_actions():
+    algorithm = trained(small("td3", **DOORS))
+    sample = algorithm.sample_replay()
+    for action, observation in (
+        (algorithm.target_action(sample.next_observation), sample.next_observation),
+        (algorithm.policy_action(sample.observation)[0], sample.observation),
+    ):
+        mask = observation[:, -4:]
+        assert ((action * mask).sum(dim=1) == mask.amax(dim=1)).all()
+
+
+def test_a_team_keeps_each_agents_mask(tmp_path):
+    run(tmp_path, "maddpg", env="tests.user_tasks:MaskedTeam")
+    policy = load_policy(tmp_path)
+    assert [policy.act({"switch": [0, 0]}, mask={"switch": mask})["switch"] for mask in np.eye(2)] == [0, 1]
+
+
+def test_a_policy_learns_the_best_open_door_and_a_loaded_one_takes_the_mask(tmp_path, caplog):
+    fit("ppo", Doors, run_dir=tmp_path, total_steps=8192, steps_per_epoch=512, progress="quiet")
+    assert Run(tmp_path).evaluate()["return_mean"] > 4.9
+    policy = load_policy(tmp_path)
+    assert [policy.act([0], mask=mask, stochastic=True) for mask in np.eye(4)] == [1, 2, 3, 4]
+    assert policy.act([0]) == 4
+    assert "Without mask=" in caplog.text
+    for mask, message in ([0] * 4, "allows no action"), ([1] * 3, "needs 4 entries"), ([2] * 4, "true or false"):
+        with pytest.raises(UsageError, match=message):
+            policy.act([0], mask=mask)
+
+
+@pytest.mark.parametrize("empty_at", [0, 3])
+def test_a_step_with_no_allowed_action_is_refused_with_its_place(empty_at):
+    with pytest.raises(UsageError, match=f"allows no action.* {empty_at} steps into the episode"):
+        build(small("ppo", **DOORS, env_kwargs={"empty_at": empty_at}))
+
+
+def test_a_mask_that_is_first_empty_during_training_is_refused_too():
+    algorithm = build(small("ppo", **DOORS))
+    algorithm.collector.envs.observation[2, -4:] = 0
+    with pytest.raises(UsageError, match=r"allows no action.*environment 2"):
+        algorithm.train_epoch()
+
+
+def test_a_run_from_before_masks_goes_on_ignoring_them():
+    options = small("ppo", env="Taxi-v4")
+    assert build(options).spec.observation_size == 506
+    assert build(with_old_behaviour(options)).spec.observation_size == 500
