@@ -28,6 +28,12 @@ PPO = (
     "--train-v-iterations 10 --num-mini-batches 16 --target-kl 0 --no-standardize-obs --no-scale-rewards "
     "--activation tanh"
 )
+RECURRENT = (
+    "--alg ppo --env CartPole-v1 --recurrent lstm --num-envs 16 --steps-per-epoch 2048 --train-pi-iterations 4 "
+    "--pi-mini-batches 4 --train-v-iterations 4 --num-mini-batches 4 --target-kl 0 --no-standardize-obs "
+    "--no-scale-rewards --activation tanh"
+)
+BUSY = "--alg ppo --env CartPole-v1 --wrappers experiments.user_tasks:Busy --num-envs 1 --steps-per-epoch 1024"
 PENDULUM = (
     "--env Pendulum-v1 --num-envs 1 --steps-per-epoch 200 --warmup-steps 200 --updates-per-step 1 "
     "--no-standardize-obs --max-grad-norm 0"
@@ -71,11 +77,11 @@ def seconds_until_printed(code: str, _scale: float) -> float:
 FIRST_STEP = f"""
 import os, runpy, sys, time, mujoco
 from rl_mpi.experience.collector import Collector
-def step(self, action, original=Collector.step):
+def step(self, action, original=Collector._step):
     original(self, action)
     print(time.time(), flush=True)
     os._exit(0)
-Collector.step, sys.argv[1:] = step, "--alg ppo-lag {HOPPER}".split()
+Collector._step, sys.argv[1:] = step, "--alg ppo-lag {HOPPER}".split()
 runpy.run_module("rl_mpi.train", run_name="__main__")
 """
 BARE = partial(rival, 2, "mj_step", 60_000)
@@ -90,6 +96,26 @@ ROWS: dict[str, tuple[str, Side, Side]] = {
     "trpo-lag": ("`trpo-lag`, against `mj_step`", partial(ours, 2, f"--alg trpo-lag {HOPPER}", 40), BARE),
     "iwpg": ("`iwpg`, against `mj_step`", partial(ours, 2, f"--alg iwpg {HOPPER}", 4), BARE),
     "ppo": ("PPO on CartPole, against Stable-Baselines3", partial(ours, 1, PPO, 6), partial(rival, 1, "ppo", 3)),
+    "vector": (
+        "The same on Gymnasium's vector CartPole, against Stable-Baselines3 on the plain one",
+        partial(ours, 1, f"{PPO} --vector-entry-point", 12),
+        partial(rival, 1, "ppo", 3),
+    ),
+    "vector-defaults": (
+        "The same with 64 environments, and our default of 3 passes",
+        partial(ours, 1, "--alg ppo --env CartPole-v1 --vector-entry-point --steps-per-epoch 8192", 30),
+        partial(rival, 1, "ppo", 3),
+    ),
+    "recurrent": (
+        "PPO with an LSTM on CartPole, against sb3-contrib's RecurrentPPO",
+        partial(ours, 1, RECURRENT, 10),
+        partial(rival, 1, "recurrent_ppo", 4),
+    ),
+    "isolation": (
+        "One isolated environment of 2 ms a step, against one in the rank's process",
+        partial(ours, 1, f"{BUSY} --isolate-envs", 2),
+        partial(ours, 1, BUSY, 2),
+    ),
     "ddpg": (
         "DDPG on Pendulum at 64x64, against Stable-Baselines3",
         partial(ours, 1, f"{DDPG} {SMALL}", 30),

@@ -52,6 +52,14 @@ def ppo(epochs: int) -> float:
     return rate(model, 8192, 8192 * epochs)
 
 
+def recurrent_ppo(epochs: int) -> float:
+    from sb3_contrib import RecurrentPPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    settings = {"n_steps": 128, "batch_size": 512, "n_epochs": 4, "policy_kwargs": {"lstm_hidden_size": 64}}
+    return rate(RecurrentPPO("MlpLstmPolicy", make_vec_env("CartPole-v1", 16), seed=0, **settings), 2048, 2048 * epochs)
+
+
 def off_policy(name: str, width: int, batch_size: int, steps: int) -> float:
     import stable_baselines3
 
@@ -80,6 +88,7 @@ if __name__ == "__main__":
         "cartpole": cartpole,
         "point_goal": point_goal,
         "ppo": ppo,
+        "recurrent_ppo": recurrent_ppo,
         "ddpg_small": partial(off_policy, "DDPG", 64, 128),
         "ddpg_large": partial(off_policy, "DDPG", 256, 256),
         "sac_small": partial(off_policy, "SAC", 64, 128),

@@ -25,11 +25,13 @@ class Walk(gymnasium.Env):
     observation_space = spaces.Box(0, 9, (2,))
     action_space = spaces.Discrete(2)
 
-    def __init__(self, late_key_at=None):
+    def __init__(self, late_key_at=None, reuses_array=True):
+        self.reuses_array = reuses_array
         self.late_key_at, self.steps, self.state = late_key_at, 0, np.zeros(2, np.float32)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        self.state = self.state if self.reuses_array else self.state.copy()
         self.state[:] = 0, self.np_random.integers(3, 9)
         return self.state, {"fuel": 100.0, "cost": 100.0}
 
@@ -134,7 +136,8 @@ class Recall(gymnasium.Env):
         return self.show(128), float(ended and action == self.bit), ended, False, {"cost": 0.0}
 
 
-TASKS = {"Walk": Walk, "Doors": Doors, "Recall": Recall}
+# In the mode SameStep, Gymnasium itself loses the last observation of a copy that resets into the same array.
+TASKS = {"Walk": partial(Walk, reuses_array=False), "Doors": Doors, "Recall": Recall}
 
 
 def synchronous(num_envs, task="Walk", mode="NextStep", **kwargs):

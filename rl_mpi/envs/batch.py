@@ -70,8 +70,9 @@ class EnvBatch:
         self.reset_all([row], [seed])
 
     def reset_all(self, rows: Sequence[int], seeds: Sequence[int]) -> None:
-        """Starts episodes in `rows`, while no other copy is in one. A copy whose simulator fails is tried again."""
+        """Starts episodes in `rows`, and tries again where a simulator fails. A vector's other rows lose theirs."""
         seed_of = dict(zip(rows, seeds, strict=True))
+        self._simulators.give_up_episodes()
         while rows:
             rows = self.try_reset(rows, [seed_of[row] for row in rows])
 

@@ -70,6 +70,9 @@ class Simulators(ABC):
             observations.append(self.reset(row, seed).copy())
         return observations
 
+    def give_up_episodes(self) -> None:  # noqa: B027 - only a vector simulator needs to know.
+        """Is told that no copy's present episode will be stepped again."""
+
     @abstractmethod
     def step(self, rows: np.ndarray, actions: Any) -> Step:
         """Steps the copies in `rows`, with actions that are already in the environment's own space."""

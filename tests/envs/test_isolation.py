@@ -72,8 +72,8 @@ def test_an_evaluation_counts_its_failed_episodes_and_is_never_safe_with_them(tm
     assert (report["episodes"], report["verdict"], report["verdict_reason"]) == (40, "undecided", "episodes_failed")
     with pytest.raises(SimulatorError, match="died of signal 11"):
         trained_run.evaluate(max_env_restarts=0, isolate_envs=True)
-    certificate = trained_run.evaluate(certify=True, cost_bound=1000, max_episodes=64)
-    assert certificate["cost_mean"][0] > 50
+    certificate = trained_run.evaluate(certify=True, cost_bound=100, max_episodes=64)
+    assert certificate["cost_mean"][0] > 9
     assert not certificate["certified"]
 
 

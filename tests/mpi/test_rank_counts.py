@@ -13,7 +13,7 @@ from rl_mpi.algorithms.on_policy.base import OnPolicyAlgorithm
 from rl_mpi.evaluation.evaluate import EvaluationConfig, evaluate_run
 from rl_mpi.mpi_tools import Group, ReplicaError, job
 from rl_mpi.reporting.progress import as_row
-from tests.helpers import assert_close_states, build, family, leaves, small, trained, weights
+from tests.helpers import assert_close_states, build, family, leaves, progress, small, trained, weights
 
 VARIATIONS = [
     {"constraint": "cvar", "risk": 0.3},
@@ -21,6 +21,8 @@ VARIATIONS = [
     {"env": "tests.tasks:DiscreteDrift"},
     {"env_kwargs": {"costs": 2}, "adv_estimation_method": "vtrace", "shared_weights": True},
     {"env_kwargs": {"shortest": 14}, "num_envs": 3, "steps_per_epoch": 48},
+    {"env": "tests.user_tasks:synchronous", "env_kwargs": {"task": "Doors"}, "cost_limit": 1, "recurrent": "lstm"},
+    {"env": "tests.user_tasks:Walk", "cost_keys": "crashed", "log_info": "fuel", "cost_limit": 1, "isolate_envs": True},
 ]
 ON_POLICY = [small(alg) for alg in family(OnPolicyAlgorithm)] + [small("ppo-pid", **v) for v in VARIATIONS]
 UNIFORM_REPLAY = [
@@ -108,3 +110,21 @@ def test_a_certificate_is_the_same_on_any_number_of_ranks(group, shared_path):
     together = evaluate_run(shared_path / "run", asked, group).report
     alone = asked.model_copy(update={"out": shared_path / f"alone_{group.rank}"})
     assert together == evaluate_run(shared_path / "run", alone, Group()).report
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"alg": "impala-lag", "env": "tests.user_tasks:opaque", "recurrent": "gru"},
+        {"alg": "appo", "env": "tests.user_tasks:Fragile", "max_env_restarts": 200},
+        {"alg": "td3-lag", "env": "tests.user_tasks:Fragile", "max_env_restarts": 200},
+    ],
+    ids=str,
+)
+def test_environments_that_sit_out_steps_keep_the_ranks_in_step(group, shared_path, options):
+    fit(**small(**options, cost_limit=9, check_freq=1, total_steps=128), run_dir=shared_path, progress="quiet")
+    rows = progress(shared_path)
+    assert [row["TotalEnvSteps"] for row in rows] == ["64", "128"]
+    if "max_env_restarts" in options:
+        group.sum(0)
+        assert f"Restart {rows[-1]['EnvRestarts']} of 200" in (shared_path / "train.log").read_text()

@@ -38,6 +38,8 @@ def replicated(algorithm):
         ("ppo", {"env": IMAGES, "optimizer": "rmsprop", "pi_lr": 1e-4, "vf_lr": 1e-4}),
         ("cup", {"env": TWO_COSTS, "shared_weights": True}),
         ("p3o", {}),
+        ("ppo-lag", {"env": "tests.user_tasks:Doors", "cost_limit": 1, "recurrent": "lstm"}),
+        ("td3", {"env": "tests.user_tasks:Doors"}),
         ("cpo", {"env": TWO_COSTS}),
         ("npg", {"cost_penalty": 0.5}),
         ("impala-lag", {"replay_proportion": 0.5}),

@@ -108,6 +108,9 @@ class VectorAdapter(Adapter):
             return [None] * len(rows)
         return [self._start(row) if self._is_fresh[row] else None for row in rows]
 
+    def give_up_episodes(self) -> None:
+        self._is_running[:] = False
+
     def _start(self, row: int) -> np.ndarray:
         self._is_running[row], self._is_fresh[row] = True, False
         if self._cost_function:
