@@ -1,11 +1,11 @@
 """Safe reinforcement learning, parallel over MPI. The names below are the public API."""
 
 from rl_mpi.deployment.policy import Policy, load_policy
-from rl_mpi.errors import Stopped, UsageError
+from rl_mpi.errors import SimulatorError, Stopped, UsageError
 from rl_mpi.tasks.builtin import register_navigation_task
 from rl_mpi.tasks.builtin import register_tasks as _register_tasks
 from rl_mpi.training.api import Run, fit
 
-__all__ = ["Policy", "Run", "Stopped", "UsageError", "fit", "load_policy", "register_navigation_task"]
+__all__ = ["Policy", "Run", "SimulatorError", "Stopped", "UsageError", "fit", "load_policy", "register_navigation_task"]
 
 _register_tasks()

@@ -23,6 +23,8 @@ def follow(page, directory):
         if name := re.search(r"Save this\sas `(.*?)`", before):
             (directory / name[1]).write_text(block)
             continue
+        if language == "text":
+            continue
         script = re.sub(r"(?m)^(make|pip) .*", "", block)
         words = [sys.executable, "-c", block] if language == "python" else ["sh", "-ec", script]
         job = subprocess.run(["timeout", "150", *words], cwd=directory, capture_output=True, text=True)
@@ -32,6 +34,12 @@ def follow(page, directory):
 def test_the_readme(tmp_path):
     follow("README.md", tmp_path)
     assert len((tmp_path / "runs/goal/costs.csv").read_text().split()) == 8
+
+
+@pytest.mark.parametrize("page", ["costs", "vector-simulators", "masks", "memory", "isolation"])
+def test_the_pages_on_users_tasks(page, tmp_path):
+    follow(f"docs/{page}.md", tmp_path)
+    assert len(list(tmp_path.glob("runs/**/evaluation.json"))) == (2 if page == "costs" else 1)
 
 
 @pytest.mark.slow

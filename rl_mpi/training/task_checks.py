@@ -12,7 +12,8 @@ from rl_mpi.envs.task import Task
 from rl_mpi.errors import UsageError
 
 ONE_COPY_A_RANK = (
-    "Give each copy a simulator of its own (in PyBullet, a BulletClient), or start one rank for each of --num-envs."
+    "Give each copy a simulator of its own (in PyBullet, a BulletClient), pass --isolate-envs, or start one rank for "
+    "each of --num-envs."
 )
 
 

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from rl_mpi import Run, Stopped, UsageError
-from rl_mpi.errors import SimulatorError
+from rl_mpi import Run, SimulatorError, Stopped, UsageError
 from tests.envs.adapters.test_vector_simulators import assert_real_steps
 from tests.helpers import ROOT, build, command, flags, last, progress, run, small, trained
 
