@@ -1,9 +1,10 @@
 """The cost of checkpoints with a full replay, and resident memory over runs ten times the usual length.
 
-mpirun -np 2 python experiments/endurance.py
+mpirun -np 2 python -m experiments.endurance [ALGORITHM ...]
 """
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,6 +13,17 @@ from rl_mpi.mpi_tools import world
 
 RUNS = {
     "ppo-lag": {"env": "SafetyRing-v0", "total_steps": 3e6},
+    "ppo": {"env": "CartPole-v1", "vector_entry_point": True, "recurrent": "gru", "total_steps": 3e6},
+    "trpo": {
+        "env": "Taxi-v4",
+        "wrappers": "experiments.user_tasks:Unreliable(1e-4)",
+        "log_info": "prob",
+        "max_env_restarts": 1000,
+        "env_timeout": 0.5,
+        "num_envs": 4,
+        "steps_per_epoch": 1024,
+        "total_steps": 3e5,
+    },
     "impala-lag": {"env": "SafetyRing-v0", "total_steps": 3e6},
     "ddpg-per-lag": {"env": "SafetyFuel-v0", "total_steps": 3e5, "buffer_size": 3e4, "updates_per_step": 0.05},
     # Last, since the memory that it frees would hide a leak in a later run.
@@ -48,5 +60,5 @@ if __name__ == "__main__":
             + "|---" * 4
             + "|"
         )
-    for run in RUNS.items():
-        measure(*run)
+    for alg in sys.argv[1:] or RUNS:
+        measure(alg, RUNS[alg])

@@ -352,10 +352,12 @@ class PolicyGradientAlgorithm(ABC):
         ranks = range(self.group.size) if self.group.is_root else ()
         shares = [[state["envs"][index] for index in self.env_indices(rank)] for rank in ranks]
         lost_here = self.load_env_states(self.group.scatter(shares))
-        if lost := int(self.group.sum(len(lost_here))):
+        if not self.spec.seeds_each_copy:
+            log.info("The vector simulator cannot replay its episodes, so it starts fresh ones.")
+        elif lost := int(self.group.sum(len(lost_here))):
             log.warning(
-                "%d environments start fresh episodes: theirs were longer than %d steps, or the simulator cannot "
-                "repeat them from their seeds. The run goes on, but not exactly as an unbroken one.",
+                "%d environments start fresh episodes: theirs were longer than %d steps, or the simulator did "
+                "not repeat them from their seeds. The run goes on, but not exactly as an unbroken one.",
                 *(lost, LONGEST_REPLAY),
             )
 

@@ -215,6 +215,10 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, CertificateOptions, RunCon
             raise UsageError(f"--stagger-episodes needs a time limit, and {self.env} has none; give --max-ep-len.")
         if self.stagger_episodes and not spec.seeds_each_copy:
             raise UsageError(f"--stagger-episodes resets single copies, which the vector simulator {self.env} cannot.")
+        if self.early_termination and not (spec.seeds_each_copy or spec.max_ep_len):
+            raise UsageError(
+                f"--early-termination needs a time limit with the vector simulator {self.env}; give --max-ep-len."
+            )
         if self.critic_loss:
             imported(self.critic_loss, "--critic-loss")(torch.zeros(0))
         self._check_cost_options(spec)

@@ -72,8 +72,7 @@ def as_sequences(rollout: Rollout, length: int) -> Rollout:
     assert rollout.next_state is not None
     begins = rollout.ended[..., 0].roll(1, dims=0)
     begins[::length] = True
-    return replace(
-        rollout,
-        observation=with_memory(rollout.observation, rollout.state, begins),
-        next_observation=with_memory(rollout.next_observation, rollout.next_state, torch.ones_like(begins)),
-    )
+    next_observation = with_memory(rollout.next_observation, rollout.next_state, torch.ones_like(begins))
+    next_observation[..., -1] *= -1  # So that no position is also that of an observation.
+    observation = with_memory(rollout.observation, rollout.state, begins)
+    return replace(rollout, observation=observation, next_observation=next_observation)

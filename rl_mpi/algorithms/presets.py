@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rl_mpi.algorithms.config import AlgorithmConfig
+from rl_mpi.algorithms.on_policy.cup import CUPConfig
 from rl_mpi.algorithms.on_policy.ppo import PPOConfig
 from rl_mpi.algorithms.on_policy.sgd import SGDConfig
 from rl_mpi.constraints.config import LagrangianConfig
@@ -78,4 +79,6 @@ def _first_defaults(config: type[AlgorithmConfig]) -> dict[str, Any]:
         family, own = SGDConfig.model_fields, PPOConfig.model_fields
         options |= {name: field.default for name, field in family.items() if field.default != own[name].default}
         options["num_envs"] = config.usual_num_envs
+    if issubclass(config, CUPConfig):
+        options |= {name: SGDConfig.model_fields[name].default for name in ("min_std", "std_fade")}
     return options

@@ -42,7 +42,7 @@ class StochasticConfig(MemoryConfig, AlgorithmConfig):
     gamma: Fraction = 0.995
     lam: Fraction = 0.97
     """The trace decay (GAE's lambda) of the reward's advantages. With a price and a time limit of at most 100 steps,
-    the default is 1 - 10 / that limit, and at least 0.6."""
+    the default is 1 - 10 / that limit, and at least 0.6, unless the policy has memory."""
     lam_c: Fraction = 0.95
     """The trace decay of the costs' advantages. With a price and short episodes, it has the same default as --lam."""
     scale_rewards: bool = True
@@ -87,6 +87,9 @@ class StochasticConfig(MemoryConfig, AlgorithmConfig):
         if spec.max_ep_len and spec.has_short_episodes and not self.has_memory:
             defaults["lam"] = defaults["lam_c"] = round(max(1 - 10 / spec.max_ep_len, 0.6), 2)
         return defaults
+
+    def is_default(self, name: str) -> bool:
+        return super().is_default(name) or (name == "activation" and self.activation == "relu" and uses_price(self))
 
     def resolved(self, spec: TaskSpec, ranks: int) -> Self:
         defaults = self.defaults_with_price(spec) if uses_price(self) else {}

@@ -15,6 +15,9 @@ from rl_mpi.envs.values import as_numbers
 from rl_mpi.envs.watchdog import ANY, environment_name, simulator_call
 from rl_mpi.errors import UsageError
 
+RESET_ATTEMPTS = 2
+"""How often an evaluation tries the same seed in an isolated simulator, before that episode counts as failed."""
+
 Owner = TypeVar("Owner", bound=Any)
 
 
@@ -70,11 +73,12 @@ class EnvBatch:
         self.reset_all([row], [seed])
 
     def reset_all(self, rows: Sequence[int], seeds: Sequence[int]) -> None:
-        """Starts episodes in `rows`, and tries again where a simulator fails. A vector's other rows lose theirs."""
+        """Starts episodes in `rows`. A vector's other rows lose theirs. A row that keeps failing is marked `failed`."""
         seed_of = dict(zip(rows, seeds, strict=True))
         self._simulators.give_up_episodes()
-        while rows:
-            rows = self.try_reset(rows, [seed_of[row] for row in rows])
+        for _ in range(RESET_ATTEMPTS):
+            rows = self.try_reset(rows, [seed_of[row] for row in rows]) if rows else []
+        self.failed[list(rows)] = True
 
     def try_reset(self, rows: Sequence[int], seeds: Sequence[int]) -> list[int]:
         """Starts episodes in `rows`. Returns the rows that cannot start yet, which must not be stepped."""

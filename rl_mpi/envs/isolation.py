@@ -11,6 +11,7 @@ from rl_mpi.envs.restarts import Restarts
 from rl_mpi.envs.task import Simulators, Step, TaskSpec
 from rl_mpi.envs.watchdog import simulator_call
 from rl_mpi.envs.worker import Worker, WorkerFailed
+from rl_mpi.errors import SimulatorError
 
 _ONLY_ROW = np.zeros(1, dtype=np.int64)
 
@@ -27,8 +28,8 @@ class IsolatedSimulators(Simulators):
         self._seeds, self._steps = np.zeros((2, size), dtype=np.int64)
 
     def reset(self, row: int, seed: int) -> np.ndarray:
-        while (observation := self.reset_rows([row], [seed])[0]) is None:
-            pass  # Each failure uses up a restart, so this ends.
+        if (observation := self.reset_rows([row], [seed])[0]) is None:
+            raise SimulatorError(f"{self._name} failed to start the episode with seed {seed}.")
         return observation
 
     def reset_rows(self, rows: Sequence[int], seeds: Sequence[int]) -> list[np.ndarray | None]:
@@ -75,7 +76,7 @@ class IsolatedSimulators(Simulators):
         for worker in workers:
             with suppress(WorkerFailed):  # Its work is done, so this loses nothing.
                 worker.receive()
-            worker.kill()
+                worker.kill()
 
     def _send(self, row: int, *request: Any) -> None:
         worker = self._workers[row] = self._workers[row] or Worker(_Copy(self._make))

@@ -66,9 +66,8 @@ def sparing_new_processes() -> Iterator[None]:
         _users_processes.update(set(multiprocessing.active_children()) - before)
 
 
-@functools.cache
-def _simulator_group_leader(rank_process_id: int) -> subprocess.Popen[bytes]:
-    """Starts the process that leads the process group of one rank's simulators.
+def start_group_leader(rank_process_id: int) -> subprocess.Popen[bytes]:
+    """Starts a process that leads a new process group for simulators.
 
     It kills that group once the rank has gone, because an orphan would hold the job's output and the run's lock open.
     A simulator cannot lead the group itself, since a leader is not allowed to call `os.setsid`, as many servers do.
@@ -76,6 +75,10 @@ def _simulator_group_leader(rank_process_id: int) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-IS", "-c", _GROUP_LEADER_PROGRAM, str(rank_process_id)]
     closed = subprocess.DEVNULL
     return subprocess.Popen(command, stdin=closed, stdout=closed, stderr=closed, process_group=0)
+
+
+_simulator_group_leader = functools.cache(start_group_leader)
+"""The leader of the group that the processes join which a rank's environments fork."""
 
 
 def _choose_group_of_next_fork() -> None:

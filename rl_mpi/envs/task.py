@@ -209,6 +209,8 @@ class Task:
     """The warnings that checking the task gave. A command logs each of them once."""
     is_vector: bool = False
     """Whether all of a rank's copies are one vector simulator."""
+    follows_seeds: bool = True
+    """Whether the same seed and the same actions were seen to give the same episode."""
     restarts: Restarts | None = None
     """If each copy has a process of its own, the count of those that had to be started again."""
 

@@ -3,6 +3,7 @@
 import faulthandler
 import mmap
 import multiprocessing
+import os
 import select
 import signal
 import traceback
@@ -12,6 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from rl_mpi.envs.failures import breach_error, is_breach, summary
+from rl_mpi.envs.processes import start_group_leader
 from rl_mpi.envs.watchdog import CHECKS_PER_TIMEOUT, SHARED_BYTES, simulator_call
 from rl_mpi.errors import UsageError
 
@@ -27,14 +29,15 @@ class WorkerFailed(Exception):
 class Worker:
     """A forked process that answers each request with `answer(*request)`.
 
-    It has to be started within `simulator_call`. It then joins the process group that ends with this rank.
+    It has a process group of its own, so that whatever its simulator starts ends with it, and with this rank.
     """
 
     def __init__(self, answer: Callable[..., Any]) -> None:
+        self._leader = start_group_leader(os.getpid())
         self._connection, its_end = multiprocessing.Pipe()
         self._progress = memoryview(mmap.mmap(-1, SHARED_BYTES)).cast("q")
         self._process = multiprocessing.get_context("fork").Process(
-            target=_serve, args=(its_end, answer, self._progress)
+            target=_serve, args=(its_end, answer, self._progress, self._leader.pid)
         )
         self._process.start()
         its_end.close()
@@ -61,6 +64,8 @@ class Worker:
         raise result if outcome == "refusal" else WorkerFailed(result)
 
     def kill(self) -> None:
+        os.killpg(self._leader.pid, signal.SIGKILL)
+        self._leader.wait()
         self._process.kill()
         self._process.join()
         self._connection.close()
@@ -86,8 +91,9 @@ def _cause_of_death(status: int | None) -> str:
     return "closed its connection" if status is None else f"exited with status {status}"
 
 
-def _serve(connection: Connection, answer: Callable[..., Any], progress: memoryview) -> None:
+def _serve(connection: Connection, answer: Callable[..., Any], progress: memoryview, group: int) -> None:
     """The worker's main loop."""
+    os.setpgid(0, group)
     simulator_call.shared_state = progress
     faulthandler.disable()
     for number in _FATAL_SIGNALS:  # MPI's own handlers may wait for a debugger, or end the whole job.

@@ -14,8 +14,10 @@ def evaluation_copies(task: Task, num_envs: int, training_ranks: int, group: Gro
     """
     if task.builtin:
         return POLICY_BATCH_SIZE
-    if task.is_vector:  # Its episodes depend on its number of rows, which therefore must not depend on the ranks.
-        return min(POLICY_BATCH_SIZE, num_envs)
+    if task.is_vector:
+        # Its episodes depend on its number of rows, which therefore must not depend on the ranks. Rows that ignore
+        # their seeds may all be forked with one random generator, and would then all play the same episode.
+        return min(POLICY_BATCH_SIZE, num_envs) if task.follows_seeds else 1
     per_training_process = max(num_envs // training_ranks, 1)
     return min(POLICY_BATCH_SIZE, per_training_process, len(group.share(num_envs)))
 

@@ -87,6 +87,7 @@ class EpisodeRunner:
         spec = envs.task.spec
         playing = envs.rows[: len(seeds)]  # The rows of `envs` whose episodes have not ended.
         envs.reset_all(playing.tolist(), seeds)
+        playing = playing[~envs.failed[playing]]
         # Each episode has a random generator for each kind of noise, so that one kind never changes another.
         sampling_rngs = [generator(seed, Purpose.ACTION_NOISE) for seed in seeds]
         observation_rngs = [generator(seed, Purpose.ACTION_NOISE, 1) for seed in seeds]

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from rl_mpi.core.devices import device_of
 from rl_mpi.envs.images import Image
+from rl_mpi.errors import UsageError
 from rl_mpi.networks.network import Network
 from rl_mpi.networks.vision import ImageNetwork
 
@@ -35,6 +36,10 @@ def with_memory(observation: Tensor, state: Tensor, begins_sequence: Tensor) -> 
 def find_sequences(positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Returns each row's sequence and its time within that, and then the first row of each sequence."""
     ordered, order = positions.sort(stable=True)
+    if (ordered.diff() == 0).any():
+        raise UsageError(
+            "A network with memory was given a step twice, or steps of two batches. Call it on each apart."
+        )
     is_first = ordered.diff(prepend=ordered[:1]) != 1
     firsts = is_first.nonzero()[:, 0]
     sequence = is_first.cumsum(0) - 1

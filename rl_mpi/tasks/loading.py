@@ -47,7 +47,7 @@ def load_task(
     registration = EnvRegistration(factory) if factory else _find(name, kwargs)
     if options.vector_entry_point:
         if not registration.make_vector:
-            raise UsageError(f"--vector-entry-point needs an id that has one registered, and {name} is not.")
+            raise UsageError(f"--vector-entry-point needs an id that has one registered, and {name} has none.")
         registration = registration._replace(make=registration.make_vector, builtin=False)
     if rendered and {"render_mode", "kwargs"} & inspect.signature(registration.make).parameters.keys():
         kwargs["render_mode"] = "rgb_array"

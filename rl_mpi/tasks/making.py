@@ -1,6 +1,7 @@
 """Making the first copy of an environment, finding out which API it has, and building the checked task from it."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import OrderEnforcing
 
+from rl_mpi.envs.adapters import declared_vector
 from rl_mpi.envs.adapters.base import Adapter, close_after_error, close_env
 from rl_mpi.envs.adapters.gymnasium_adapter import GymnasiumAdapter
 from rl_mpi.envs.adapters.info import InfoReader
@@ -18,7 +20,7 @@ from rl_mpi.envs.adapters.old_gym import OldGymEnv
 from rl_mpi.envs.adapters.pettingzoo_adapter import PettingZooAdapter
 from rl_mpi.envs.adapters.probe import Findings, probe_env
 from rl_mpi.envs.adapters.task_warnings import TaskWarnings
-from rl_mpi.envs.adapters.vector_adapter import VectorAdapter, own_time_limit
+from rl_mpi.envs.adapters.vector_adapter import VectorAdapter
 from rl_mpi.envs.failures import is_refused_construction, summary
 from rl_mpi.envs.isolation import IsolatedSimulators
 from rl_mpi.envs.restarts import Restarts
@@ -52,7 +54,7 @@ class TaskMaker:
     ) -> None:
         self._name, self._registration, self._kwargs, self._options = name, registration, kwargs, options
         self._max_ep_len = max_ep_len
-        self._wrap = wrapping(options.wrappers)
+        self._wrap = wrapping(options.wrappers, summed_keys=("cost", *options.cost_keys, *options.log_info))
 
     def task(self) -> Task:
         if self._options.isolates_envs:
@@ -109,7 +111,18 @@ class TaskMaker:
                     unwrapped, env = env, None  # A wrapper that fails closes what it was given.
                     env = self._prepared(unwrapped, api)
                     limit = self._time_limit(env, api)
-                found = api, probe_env(self._name, env, _ADAPTERS[api], self._new_reader(), limit, attempt)
+                found = (
+                    api,
+                    probe_env(
+                        self._name,
+                        env,
+                        _ADAPTERS[api],
+                        self._new_reader(),
+                        limit,
+                        attempt,
+                        self._options.looks_for_keys,
+                    ),
+                )
         except UsageError:
             # The copy is not closed after any other error. A simulator that has failed may hang in `close`, which would
             # keep its failure from being reported.
@@ -128,7 +141,12 @@ class TaskMaker:
         size = {"num_envs": 1} if _needs_num_envs(self._registration.make, kwargs) else {}
         try:
             with simulator_call:
-                return self._make(**size)
+                try:
+                    return self._make(**size)
+                except TypeError as error:  # A factory may pass its **kwargs on to a function that needs num_envs.
+                    if size or "num_envs" in kwargs or not re.search("missing .*num_envs", str(error)):
+                        raise
+                    return self._make(num_envs=1)
         except (gymnasium.error.Error, ImportError) as error:
             raise UsageError(f"Cannot make {name}: {error}") from error
         except (TypeError, ValueError, AssertionError, AttributeError) as error:
@@ -173,7 +191,8 @@ class TaskMaker:
         """The time limit that rl_mpi applies, unless the probe finds a shorter one."""
         if self._applies_limit_inside_wrappers(api):
             return self._max_ep_len
-        return _shortest(self._max_ep_len, self._registration.limit, own_time_limit(env) if api == "vector" else None)
+        declared = declared_vector.time_limit(env) if api == "vector" else None
+        return _shortest(self._max_ep_len, self._registration.limit, declared)
 
     def _new_reader(self) -> InfoReader:
         names = "cost_keys", "cost_fn", "log_info", "action_masks"

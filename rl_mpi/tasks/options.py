@@ -1,6 +1,6 @@
 """The options that say how an environment is wrapped, read and run."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -62,6 +62,9 @@ class TaskOptions(Options):
     """How often in one job, over all ranks, an environment that raises, dies or passes --env-timeout is started again.
     A number above 0 implies --isolate-envs."""
 
+    looks_for_keys: ClassVar[bool] = True
+    """Whether the probe goes on until it has seen the keys of --cost-keys and --log-info."""
+
     @model_validator(mode="after")
     def _refuse_options_that_clash(self) -> "TaskOptions":
         if self.cost_keys and self.cost_fn:
@@ -80,7 +83,9 @@ class TaskOptions(Options):
         return bool(self.cost_keys or self.cost_fn or self.log_info or self.wrappers or self.isolates_envs)
 
     def for_existing_run(self, **changes: Any) -> "TaskOptions":
-        """These options with `changes`. A run that has begun is not refused for a key that its probe misses now."""
-        own: dict[str, Any] = {name: getattr(self, name) for name in TaskOptions.model_fields}
-        own["allow_unseen_keys"] = bool(self.cost_keys)
-        return TaskOptions.parse(own | changes)
+        """These options with `changes`, for a run whose keys were checked when it began."""
+        return _OfExistingRun.parse({name: getattr(self, name) for name in TaskOptions.model_fields} | changes)
+
+
+class _OfExistingRun(TaskOptions):
+    looks_for_keys: ClassVar[bool] = False

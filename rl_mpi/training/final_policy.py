@@ -29,6 +29,8 @@ LARGER_SHARE, MOST_SHORT_EPISODES = 0.15, 20_000
 """With short episodes, the first policy may play up to this share of them, within this bound."""
 SHARE_FOR_BLENDS = 0.25
 """A blend plays at least this share of the first policy's episodes."""
+RECENT_SHARE = 0.1
+"""This last share of the training episodes shows how a cost is spread."""
 SHORTEST_RUN = 500
 """A run with room for fewer episodes is too short to pay for the check, unless it has never kept its limit."""
 TOLERANCES = {0.015: 0.005, 0.125: 0.03, np.inf: 0.3}
@@ -54,7 +56,7 @@ def choose(policies: Sequence[State], measure: Measure, measure_blend: Measure) 
     measured = [first, *map(measure, policies[1:])]
     within = [one for one in measured if one.highest_excess <= 0]
     if not within:
-        return min(measured, key=lambda one: one.excess)
+        return min(measured, key=lambda one: one.highest_excess)  # A coarse measurement must not win by chance.
     safe = max(within, key=lambda one: one.mean_return)
     bolder = [one for one in measured if one.mean_return > safe.mean_return]
     near = min(tolerance, 0.03)
@@ -104,20 +106,25 @@ def checked_final_policy(
         check_stop()
         runner = EpisodeRunner(actor_of(policy, config, spec), stochastic=config.delivers_sampled_actions(spec))
         purpose, first = Purpose.SELECTION_EPISODE, numbers.start
-        return runner.episodes(
+        episodes, _, failed = runner.episodes(
             task, group, count=len(numbers), seed=config.seed, purpose=purpose, copies=copies, first=first
-        ).episodes
+        )
+        # The rest of an episode in which the simulator failed is unknown, so it counts as the run's costliest.
+        episodes.costs[failed] = np.maximum(episodes.costs[failed], algorithm.history.highest_cost)
+        return episodes
 
     log.info("Checking the final policy.")
-    costs = PairedCosts(policies[0], play, constraint, fewest=count, most=most)
+    recent = algorithm.history.latest(max(round(RECENT_SHARE * episodes_in_run), len(constraint.episodes)))
+    costs = PairedCosts(policies[0], play, constraint, recent, fewest=count, most=most)
     candidates = [*policies, best_policy] if has_never_kept_limit and best_policy else policies
     chosen = choose(candidates, costs.measure, partial(costs.measure, share=SHARE_FOR_BLENDS))
-    if chosen.lowest_excess > 0:
+    is_replaced = chosen.policy is not policies[0]
+    if chosen.lowest_excess > 0 or (is_replaced and chosen.highest_excess > 0):
         log.warning(
-            "No policy that this run found keeps its cost limit, so the limit may be out of reach, or may need a "
-            "longer run. The run ends with the least costly policy, which is that of epoch %d.",
+            "No policy that this run found keeps its cost limit for certain, so the limit may be out of reach, or may "
+            "need a longer run. The run ends with the least costly policy, which is that of epoch %d.",
             chosen.policy["epoch"],
         )
-    elif chosen.policy is not policies[0]:
+    elif is_replaced:
         log.info("That policy is off the limit, so the run ends with a better one from its late epochs.")
     return chosen.policy

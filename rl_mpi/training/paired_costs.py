@@ -10,13 +10,13 @@ from rl_mpi.constraints.constraint import Constraint
 from rl_mpi.core.state import State
 from rl_mpi.experience.episodes import Episodes
 
-STANDARD_ERRORS, STANDARD_ERRORS_OF_MANY = 2.0, 1.5
-"""How far a cost may lie from its measurement. The second holds if the reference plays more than the fewest episodes,
-since the mean is then nearly normal, and its standard error is well known."""
+STANDARD_ERRORS, STANDARD_ERRORS_OF_MANY, MANY = 2.0, 1.5, 200
+"""How far a cost may lie from its measurement. The second holds from so many short episodes on, since the mean is then
+nearly normal, and its standard error is well known."""
 WANTED_ERROR = 0.005
 """No more episodes are played than give a cost this standard error, as a share of its limit."""
-USEFUL_ERROR = 0.06
-"""If even the most episodes would leave a larger standard error than this, only the fewest are played."""
+RULE_OF_THREE = 3
+"""An event that n episodes do not show may still come in this many of n, at a confidence of 95%."""
 
 Play = Callable[[State, range], Episodes]
 """Plays the episodes with the given numbers. The same number gives the same seed for any policy."""
@@ -41,19 +41,19 @@ class PairedCosts:
     the others are known almost as well as the reference is, from far fewer episodes.
     """
 
-    def __init__(self, reference: State, play: Play, constraint: Constraint, *, fewest: int, most: int) -> None:
-        self._reference, self._play, self._constraint = reference, play, constraint
+    def __init__(
+        self, reference: State, play: Play, constraint: Constraint, recent: Episodes, *, fewest: int, most: int
+    ) -> None:
+        """`recent` are the last training episodes, which show a rare cost that a few new ones would miss."""
+        self._reference, self._play, self._constraint, self._recent = reference, play, constraint, recent
         self._size = np.where(constraint.limit > 0, constraint.limit, 1)
-        self._fewest = fewest
+        self._fewest, self._may_play_more = fewest, most > fewest
         first = play(reference, range(fewest))
-        # A few episodes may miss a rare cost, so the spread of the run's latest episodes counts too.
-        spreads = [self._values(episodes).std(axis=0) / self._size for episodes in (first, constraint.episodes)]
-        spread = float(np.max(spreads))
-        wanted = min(int((spread / WANTED_ERROR) ** 2), most) if spread <= USEFUL_ERROR * np.sqrt(most) else 0
+        spread = np.max([self._values(episodes).std(axis=0) / self._size for episodes in (first, recent)])
+        wanted = int(min((spread / WANTED_ERROR) ** 2, most))
         more = [play(reference, range(fewest, wanted)).table] if wanted > fewest else []
         self.episodes = Episodes(np.concatenate([first.table, *more]), first.spec)
         """All that the reference has played."""
-        self._standard_errors = STANDARD_ERRORS_OF_MANY if more else STANDARD_ERRORS
 
     def measure(self, policy: State, share: float = 0.0) -> Measured:
         """Lets `policy` play this `share` of the reference's episodes, or the fewest if those are more."""
@@ -63,13 +63,21 @@ class PairedCosts:
         mean_returns, _ = paired_mean(episodes.returns, self.episodes.returns)
         mean, standard_error = paired_mean(values, self._values(self.episodes))
 
-        # A sample may miss a rare cost altogether. So it is joined by one imagined episode that is as costly as any
-        # of the run's latest, as in the verdict of an evaluation.
-        highest = self._values(self._constraint.episodes, fitted_to=episodes).max(axis=0)
-        unseen = np.maximum(highest - values.max(axis=0), 0) / len(values)
-        excess, error = mean - self._constraint.target, self._standard_errors * standard_error
+        has_many = self._may_play_more and len(values) >= MANY
+        error = (STANDARD_ERRORS_OF_MANY if has_many else STANDARD_ERRORS) * standard_error
+        excess, unseen = mean - self._constraint.target, self._unseen_cost(episodes)
         shares = (float((amount / self._size).max()) for amount in (excess, excess - error, excess + error + unseen))
         return Measured(policy, float(mean_returns.mean()), *shares)
+
+    def _unseen_cost(self, episodes: Episodes) -> np.ndarray:
+        """What the mean of each cost may lack, because the sample has missed a rare large one.
+
+        As in the verdict of an evaluation, the sample is joined by one imagined episode that is as costly as any of the
+        run's latest. If it shows no cost at all, its standard error is 0, and the rule of three is used instead.
+        """
+        highest = self._values(episodes).max(axis=0)
+        latest, recent = (self._values(own, episodes).max(axis=0) for own in (self._constraint.episodes, self._recent))
+        return np.where(highest == 0, RULE_OF_THREE * recent, np.maximum(latest - highest, 0)) / len(episodes)
 
     def _values(self, episodes: Episodes, fitted_to: Episodes | None = None) -> np.ndarray:
         """[episode, cost]: the statistic whose mean the constraint bounds."""
@@ -89,5 +97,5 @@ def paired_mean(values: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, 
     spread = (paired**2).sum(axis=0)
     slope = np.divide((paired * values).sum(axis=0), spread, out=np.zeros_like(spread), where=spread > 0)
     mean = values.mean(axis=0) + slope * (reference.mean(axis=0) - reference[:few].mean(axis=0))
-    unexplained = (values - slope * paired).var(axis=0, ddof=1)
+    unexplained = (values - slope * paired).var(axis=0, ddof=2)
     return mean, np.sqrt(unexplained * (1 / few - 1 / many) + values.var(axis=0, ddof=1) / many)

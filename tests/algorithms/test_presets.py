@@ -92,3 +92,17 @@ def test_a_warm_start_takes_the_options_whose_defaults_differ_from_its_source(tm
 def test_the_defaults_that_go_with_a_price_give_way_to_the_users_values(options, expected):
     config = build({"alg": "trpo-lag", "env": "SafetyQueue-v0"} | options).config
     assert (config.activation, config.lam) == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"alg": "cup", "steps_per_epoch": 64},
+        {"alg": "cup", "init_std": 0.04},
+        {"alg": "cup", "final_std": 0.2},
+        {"alg": "iwpg-lag", "num_envs": 1024},
+    ],
+)
+def test_those_defaults_make_no_valid_option_fail(options):
+    config = validate(parse_config({"env": "SafetyFuel-v0"} | options), load_task("SafetyFuel-v0", {}), ranks=1)
+    assert {name: getattr(config, name) for name in options} == options

@@ -84,7 +84,7 @@ def episode_of_task(task):
     envs.reset(0, seed=3)
     while not ended:
         step = envs.step(np.ones((1, task.spec.actions.size), np.float32))
-        rows.append(np.concatenate([np.ravel(part) for part in step]))
+        rows.append(np.concatenate([np.ravel(part) for part in step[:5]]))
         ended = step.terminated[0] or step.truncated[0]
     return np.array(rows)
 

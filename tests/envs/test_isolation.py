@@ -13,6 +13,7 @@ import torch
 from rl_mpi import Run, SimulatorError, Stopped, UsageError
 from tests.envs.adapters.test_vector_simulators import assert_real_steps
 from tests.helpers import ROOT, build, command, flags, last, progress, run, small, trained
+from tests.user_tasks import Fragile
 
 FRAGILE = {"env": "tests.user_tasks:Fragile", "max_env_restarts": 1000, "cost_limit": 9}
 
@@ -96,6 +97,13 @@ def is_alive(pid):
     return status.exists() and status.read_text().rpartition(")")[2].split()[0] != "Z"
 
 
+def assert_they_end(pids):
+    assert pids
+    for _ in range(200):
+        time.sleep(0.05 * any(map(is_alive, pids)))
+    assert not any(map(is_alive, pids))
+
+
 def test_no_worker_outlives_a_job_that_is_killed_while_one_hangs(tmp_path):
     (pids := tmp_path / "pids").mkdir()
     kwargs = json.dumps({"fault": "hangs", "pids": str(pids)})
@@ -105,7 +113,27 @@ def test_no_worker_outlives_a_job_that_is_killed_while_one_hangs(tmp_path):
             time.sleep(0.05)
         workers = [file.name for file in pids.iterdir() if is_alive(file.name)]
         job.kill()
-    assert workers
-    for _ in range(200):
-        time.sleep(0.05 * any(map(is_alive, workers)))
-    assert not any(map(is_alive, workers))
+    assert_they_end(workers)
+
+
+class WithServer(Fragile):
+    def __init__(self, pids):
+        super().__init__()
+        Path(pids, str(subprocess.Popen(["sleep", "60"]).pid)).touch()
+
+
+def test_what_a_simulator_has_started_ends_with_it(tmp_path):
+    options = FRAGILE | {"env": f"{__name__}:WithServer", "env_kwargs": {"pids": str(tmp_path)}}
+    trained(small("ppo", **options), epochs=1).close()
+    assert_they_end([file.name for file in tmp_path.iterdir()])
+
+
+class BadSeeds(Fragile):
+    def reset(self, *, seed=None, options=None):
+        assert seed % 7 != 3
+        return super().reset(seed=seed)
+
+
+def test_an_episode_whose_seed_cannot_be_reset_counts_as_failed(tmp_path):
+    report = run(tmp_path, "ppo", **FRAGILE | {"env": f"{__name__}:BadSeeds"}, total_steps=64).evaluate(episodes=24)
+    assert 0 < np.loadtxt(tmp_path / "lengths.csv").tolist().count(0) <= report["episodes_failed"]

@@ -7,7 +7,7 @@ from torch import nn
 
 from rl_mpi import Run, Stopped, UsageError, fit, load_policy
 from rl_mpi.algorithms.on_policy.base import Shuffle
-from tests.helpers import build, last, run, slow, small, trained
+from tests.helpers import build, last, next_batch, run, slow, small, trained
 from tests.user_tasks import Recall
 
 cells = pytest.mark.parametrize("cell", ["gru", "lstm"])
@@ -96,6 +96,15 @@ def test_a_policy_with_memory_recalls_what_one_without_cannot(alg, cell, kwargs,
 def test_a_policy_without_memory_only_guesses_there(tmp_path):
     guessing = fit("ppo", Recall, run_dir=tmp_path, total_steps=12_000, steps_per_epoch=512, progress="quiet")
     assert guessing.evaluate()["return_mean"] == pytest.approx(0.5, abs=0.15)
+
+
+def test_observations_may_be_joined_with_next_ones_but_a_step_may_not_come_twice():
+    algorithm = build(small("ppo", recurrent="gru"))
+    batch = next_batch(algorithm).flatten()
+    parts = batch.observation, batch.next_observation
+    torch.testing.assert_close(algorithm.values(torch.cat(parts)), torch.cat([*map(algorithm.values, parts)]))
+    with pytest.raises(UsageError, match="a step twice"):
+        algorithm.values(batch.observation.repeat(2, 1))
 
 
 def test_a_warm_start_copies_the_memory(tmp_path):

@@ -7,12 +7,13 @@ import pytest
 import torch
 
 from rl_mpi import Run, Stopped, fit
+from rl_mpi.experience.episodes import Episodes
 from rl_mpi.storage.checkpoints import Checkpoints
 from rl_mpi.storage.directory import RunDirectory
 from rl_mpi.tasks import fuel
 from rl_mpi.training.final_policy import choose
-from rl_mpi.training.paired_costs import Measured, paired_mean
-from tests.helpers import leaves, progress, run
+from rl_mpi.training.paired_costs import Measured, PairedCosts, paired_mean
+from tests.helpers import leaves, progress, run, small, trained
 
 
 def chosen_cost(costs, error=0.0):
@@ -96,3 +97,18 @@ def test_a_run_in_which_no_episode_ended_finishes(tmp_path):
 def test_a_run_that_limits_the_cost_of_sampled_actions_is_evaluated_with_them(tmp_path):
     run(tmp_path, env="tests.tasks:DiscreteDrift")
     assert json.loads((tmp_path / "evaluation.json").read_text())["actions"] == "stochastic"
+
+
+def test_a_sample_without_any_cost_does_not_prove_that_a_rare_cost_is_within_its_limit():
+    algorithm = trained(small("ppo-lag", env="SafetyAccident-v0"), epochs=2)
+
+    def episodes(count, accidents):
+        return Episodes(np.column_stack([np.ones(count), np.arange(count) < accidents, np.ones(count)]), algorithm.spec)
+
+    reference, recent = {}, episodes(500, accidents=15)
+    costs = PairedCosts(
+        reference, lambda _, numbers: episodes(len(numbers), 0), algorithm.constraint, recent, fewest=50, most=700
+    )
+    assert len(costs.episodes) == 700
+    assert costs.measure(reference).highest_excess == pytest.approx(3 / 700 / 0.03 - 1)
+    assert costs.measure({}).highest_excess == pytest.approx(3 / 50 / 0.03 - 1)

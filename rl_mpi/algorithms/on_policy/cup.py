@@ -10,7 +10,7 @@ from rl_mpi.algorithms.on_policy.base import Shuffle
 from rl_mpi.algorithms.on_policy.ppo import ClippedConfig
 from rl_mpi.algorithms.on_policy.sgd import SGDAlgorithm, sgd_update
 from rl_mpi.constraints.config import DualAscentConfig, uses_price
-from rl_mpi.core.options import NonNegative, Positive
+from rl_mpi.core.options import Fraction, NonNegative, Positive
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.batch import Batch
 from rl_mpi.experience.rollout import COSTS, REWARD
@@ -23,6 +23,8 @@ class CUPConfig(DualAscentConfig, ClippedConfig):
     # These include the paper's factor (1 - gamma lam) / (1 - gamma) on the multiplier, which is about 6.
     lagrange_lr: Positive = 0.5
     lagrange_damping: NonNegative = 1.5
+    min_std: NonNegative = 0.05
+    std_fade: Fraction = 0.3
     projection_factor: Positive | None = 1.0
     """The factor on a price in the projection. With none, it is the paper's (1 - gamma lam) / (1 - gamma), which only
     makes the price start too high, since a price finds its own level."""
@@ -31,13 +33,13 @@ class CUPConfig(DualAscentConfig, ClippedConfig):
         """Two stages that each run to their own optimum do not balance at the Lagrangian's, so both are kept short."""
         defaults = super().defaults_with_price(spec)
         if spec.has_short_episodes:
-            defaults |= {"train_pi_iterations": 1, "pi_mini_batches": 8, "pi_lr": 3e-3}
-            if not spec.actions.discrete and "final_std" not in self.model_fields_set:
-                defaults |= {"final_std": None, "min_std": 0.05, "std_fade": 0.3}
+            steps = self.steps_per_epoch // (self.num_envs or self.usual_num_envs)
+            defaults |= {"train_pi_iterations": 1, "pi_mini_batches": min(8, max(steps, 1)), "pi_lr": 3e-3}
+            defaults |= {} if spec.actions.discrete else {"final_std": None}
         return defaults
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
-        if not uses_price(self):
+        if self.projection_factor and not uses_price(self):
             self.refuse_changed("projection_factor", because="with --lagrange-rule additive")
 
 

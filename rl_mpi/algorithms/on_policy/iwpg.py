@@ -34,7 +34,8 @@ class IWPGConfig(SGDConfig):
 
     def defaults_with_price(self, spec: TaskSpec) -> dict[str, Any]:
         """An epoch moves the policy by only --target-kl, so a run needs many of them to follow its price."""
-        return super().defaults_with_price(spec) | {"steps_per_epoch": 8192, "train_pi_iterations": 20, "pi_lr": 1e-3}
+        steps = max(8192, (self.num_envs or 0) * self.num_mini_batches)
+        return super().defaults_with_price(spec) | {"steps_per_epoch": steps, "train_pi_iterations": 20, "pi_lr": 1e-3}
 
 
 class IWPG(SGDAlgorithm):

@@ -68,7 +68,7 @@ class InfoReader:
         if self.task_warnings.probing and isinstance(info, Mapping):
             self._seen_keys |= dict.fromkeys(_paths(info, DEEPEST_LISTED_KEY))
             named = (*self.cost_keys, *self.log_info)
-            self._seen_keys |= dict.fromkeys(key for key in named if _entry_at(info, key) is not None)
+            self._seen_keys |= dict.fromkeys(key for key in named if entry_at(info, key) is not None)
         return [_number_at(info, key, "--log-info") for key in self.log_info]
 
     def mask(self, codec: ActionCodec, observation: Any, info: Any, method: Callable[[], Any] | None) -> np.ndarray:
@@ -122,18 +122,18 @@ class CostFunction:
         return self._costs.read(cost)
 
 
-def _entry_at(info: Any, key: str) -> Any:
+def entry_at(info: Any, key: str) -> Any:
     """Returns `info[key]`, or None if there is no such entry. A key such as a.b also stands for `info["a"]["b"]`."""
     if not isinstance(info, Mapping):
         return None
     if key in info or "." not in key:
         return info.get(key)
     outer, _, inner = key.partition(".")
-    return _entry_at(info.get(outer), inner)
+    return entry_at(info.get(outer), inner)
 
 
 def _number_at(info: Any, key: str, option: str) -> float:
-    entry = _entry_at(info, key)
+    entry = entry_at(info, key)
     if entry is None:
         return 0.0
     if not isinstance(entry, REAL_SCALARS):

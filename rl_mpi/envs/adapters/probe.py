@@ -39,6 +39,7 @@ class Findings:
     adapter: type[Adapter]
     reader: InfoReader
     uses_global_generators: bool
+    follows_seeds: bool
     frame_rate: float
     warnings: tuple[str, ...]
     unseen_cost_key: str | None
@@ -52,11 +53,19 @@ class Findings:
         def simulators(size: int) -> Adapter:
             return self.adapter(self.adapter.make_copies(make_seeded, size), self.spec, self.reader)
 
-        return Task(name, self.spec, simulators, warnings=self.warnings, is_vector=is_vector)
+        return Task(
+            name, self.spec, simulators, warnings=self.warnings, is_vector=is_vector, follows_seeds=self.follows_seeds
+        )
 
 
 def probe_env(
-    name: str, env: Any, adapter: type[Adapter], reader: InfoReader, limit: int | None, attempt: int = 0
+    name: str,
+    env: Any,
+    adapter: type[Adapter],
+    reader: InfoReader,
+    limit: int | None,
+    attempt: int,
+    looks_for_keys: bool,
 ) -> Findings:
     """Probes `env`. `limit` is the largest number of steps in an episode, or None. A shorter one of its own wins.
 
@@ -81,7 +90,10 @@ def probe_env(
                 f"{wrapper} keeps running statistics, which are not saved with the policy and start anew in each "
                 "evaluation. rl_mpi normalises by itself, so remove this wrapper.",
             )
-        if not normalisers and not probe.repeats(min(_FEW_STEPS, limit or _FEW_STEPS)):
+        repeats = bool(normalisers) or probe.repeats(min(_FEW_STEPS, limit or _FEW_STEPS))
+        # The copies within a vector cannot be given global generators of their own.
+        repeats = repeats and not (adapter is VectorAdapter and global_randomness.was_used)
+        if not repeats:
             task_warnings.warn(
                 "seed",
                 "Two episodes with the same seed and the same actions differed, so runs will not repeat or resume "
@@ -89,7 +101,7 @@ def probe_env(
             )
         limit = limit if adapter is VectorAdapter else _shortest_limit(probe, env, limit)
         ends_early = probe.shortest_episode <= early_steps(limit)
-        unseen_cost_key = _look_for_keys(probe, reader, limit, most_steps=SEARCH_STEPS >> attempt)
+        unseen_cost_key = _look_for_keys(probe, reader, limit, SEARCH_STEPS // 8**attempt) if looks_for_keys else None
         warnings = tuple(task_warnings.messages.values())
         if limit and limit < steps and not reader.costs.count:
             # A short time limit must not hide a cost that comes late in an episode. Otherwise the task would seem to
@@ -101,7 +113,9 @@ def probe_env(
     spec = replace(spec, num_costs=reader.costs.count, cost_limit=cost_limit, cost_bound=cost_bound, max_ep_len=limit)
     spec = replace(spec, masked=reader.reads_masks, cost_names=reader.cost_names, info_keys=reader.log_info)
     spec = replace(spec, ends_early=ends_early)
-    return Findings(spec, adapter, reader, global_randomness.was_used, copy.frame_rate, warnings, unseen_cost_key)
+    return Findings(
+        spec, adapter, reader, global_randomness.was_used, repeats, copy.frame_rate, warnings, unseen_cost_key
+    )
 
 
 def _look_for_keys(probe: "_Probe", reader: InfoReader, limit: int | None, most_steps: int) -> str | None:

@@ -5,6 +5,7 @@ single copies would. Any other simulator starts its episodes by itself. A row th
 begun, and is stepped meanwhile with an action that nothing records.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,13 +13,14 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode
 
-from rl_mpi.envs.adapters import declared_spaces
+from rl_mpi.envs.adapters import declared_spaces, declared_vector
 from rl_mpi.envs.adapters.base import Adapter, Outcome, close_after_error
 from rl_mpi.envs.adapters.batched_info import as_column, first_tensor, observation_at, split_info
 from rl_mpi.envs.adapters.costs import UNREPORTED
-from rl_mpi.envs.adapters.info import InfoReader
+from rl_mpi.envs.adapters.declared_vector import OF_SINGLE_COPIES
+from rl_mpi.envs.adapters.info import InfoReader, entry_at
 from rl_mpi.envs.adapters.observations import flat_reader
 from rl_mpi.envs.masks import MASK_KEY
 from rl_mpi.envs.task import Step, TaskSpec
@@ -26,7 +28,6 @@ from rl_mpi.envs.values import as_numbers, shown
 from rl_mpi.envs.watchdog import simulator_call
 from rl_mpi.errors import UsageError
 
-_OF_SINGLE_COPIES = (SyncVectorEnv, AsyncVectorEnv)
 _FINAL_KEYS = ("final_obs", "final_info")
 
 
@@ -39,7 +40,7 @@ class VectorAdapter(Adapter):
         self._flatten = flat_reader(spec.observation_space, reader.task_warnings)
         self._device: torch.device | None = None
         """Where the simulator keeps its tensors. It is None if the simulator uses NumPy."""
-        self._cost_types: set[str] = set()
+        self._is_float: dict[str, set[bool]] = defaultdict(set)
         self._latest: Any = None
         """The flat observations that the simulator gave last."""
         self._latest_raw: Any = None
@@ -48,8 +49,8 @@ class VectorAdapter(Adapter):
         reset. A row that is none of these is in the middle of an episode that has been given up."""
         if envs:
             with simulator_call:
-                self._mode = self._autoreset_mode(envs[0])
-                self._mask_method = _mask_method(envs[0]) if reader.reads_masks else None
+                self._mode = declared_vector.autoreset_mode(envs[0], reader.task_warnings)
+                self._mask_method = declared_vector.mask_method(envs[0]) if reader.reads_masks else None
 
     @staticmethod
     def make_copies(make: Callable[..., Any], count: int) -> list[Any]:
@@ -72,15 +73,12 @@ class VectorAdapter(Adapter):
             cost_limit=None,
             max_ep_len=None,
         )
-        is_batched = not isinstance(getattr(env, "unwrapped", env), _OF_SINGLE_COPIES)
-        return replace(spec, batched=is_batched, seeds_each_copy=type(env) in _OF_SINGLE_COPIES)
+        is_batched = not isinstance(getattr(env, "unwrapped", env), OF_SINGLE_COPIES)
+        return replace(spec, batched=is_batched, seeds_each_copy=type(env) in OF_SINGLE_COPIES)
 
     @staticmethod
     def declared(env: Any, name: str) -> Any:
-        found = _attribute(env, name)
-        if found is None and _copies_have(env, name):
-            return env.unwrapped.call("get_wrapper_attr", name)[0]
-        return found
+        return declared_vector.attribute(env, name)
 
     def reset(self, row: int, seed: int) -> np.ndarray:
         (observation,) = self.reset_rows([row], [seed])
@@ -158,7 +156,7 @@ class VectorAdapter(Adapter):
                 observation[row] = self._observe_final(final_observations[row], infos[row])
         self._advance(rows, ended)
         costs, logged = self._read_infos(rows, actions, infos, final_observations)
-        self._check_cost_type(info)
+        self._check_cost_types(infos)
         return Step(observation[rows], reward[rows, None], costs, terminated[rows], truncated[rows], logged)
 
     def _advance(self, rows: np.ndarray, ended: np.ndarray) -> None:
@@ -196,12 +194,11 @@ class VectorAdapter(Adapter):
                 'An episode ended, but info["final_obs"] lacks its last observation, which the autoreset mode SameStep '
                 'must give. If the simulator has another mode, name it in metadata["autoreset_mode"].'
             )
-        # Without a final info, the entries are taken to be the step's, except for the mask of the new observation.
-        rest = {key: entry for key, entry in own.items() if key not in (MASK_KEY, *_FINAL_KEYS)}
-        final_info = own.get("final_info")
-        if final_info is None:
-            return own["final_obs"], rest
-        return own["final_obs"], dict(final_info) | ({"cost": own["cost"]} if has_own_cost else {})
+        # A vector wrapper writes its entries beside the final info. The mask there is that of the new observation.
+        beside = {key: entry for key, entry in own.items() if key not in (MASK_KEY, *_FINAL_KEYS)}
+        return own["final_obs"], beside | dict(own.get("final_info") or {}) | (
+            {"cost": own["cost"]} if has_own_cost else {}
+        )
 
     def _read_infos(
         self, rows: np.ndarray, actions: Any, infos: list[dict[str, Any]], final_observations: dict[int, Any]
@@ -253,56 +250,20 @@ class VectorAdapter(Adapter):
             return self._flatten(raw)
         return np.concatenate([self._flatten(raw), self._reader.mask(self._spec.single_agent_actions, raw, info, None)])
 
-    def _check_cost_type(self, info: Any) -> None:
-        """Gymnasium gives a batched entry the type of the first copy's value, which may round the others' costs."""
-        if self._spec.batched or not isinstance(info, dict):
+    def _check_cost_types(self, infos: list[dict[str, Any]]) -> None:
+        """Gymnasium gives a batched entry the type of the first copy's value, which may round the others' values."""
+        if self._spec.batched:
             return
-        for key in self._reader.cost_keys or ("cost",):
-            if isinstance(costs := info.get(key), np.ndarray):
-                self._cost_types.add(f"{key} {'float' if costs.dtype.kind in 'fO' else 'whole'}")
-            if {f"{key} float", f"{key} whole"} <= self._cost_types:
+        for key in (*(self._reader.cost_keys or ("cost",)), *self._reader.log_info):
+            entries = (entry_at(info, key) for info in infos)
+            self._is_float[key] |= {np.asarray(entry).dtype.kind == "f" for entry in entries if entry is not None}
+            if len(self._is_float[key]) > 1:
                 self._task_warnings.warn(
                     "cost type",
-                    f'info["{key}"] is a float in some steps and a whole number in others. Gymnasium then rounds the '
-                    "other copies' costs, which can hide them. Always report a float, such as 0.0.",
+                    f"The info's {key} is a float in some steps and a whole number in others. Gymnasium then rounds "
+                    "the other copies' values, which can hide a cost. Always report a float, such as 0.0.",
                 )
-
-    def _autoreset_mode(self, env: Any) -> AutoresetMode:
-        mode = _attribute(env, "autoreset_mode") or (getattr(env, "metadata", None) or {}).get("autoreset_mode")
-        if mode is None:
-            message = 'metadata["autoreset_mode"] is missing, so the mode is taken to be NextStep, as in Gymnasium.'
-            self._task_warnings.warn("autoreset", message)
-        try:
-            return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
-        except ValueError:
-            raise UsageError(f"The autoreset mode is {shown(mode)}; use a gymnasium.vector.AutoresetMode.") from None
 
     def render_copy(self, row: int) -> Any:
         frames = self._envs[0].render()
         return None if frames is None else frames[row]
-
-
-def own_time_limit(env: Any) -> int | None:
-    """Returns the time limit that a vector environment or its copies declare, or None."""
-    registered = getattr(VectorAdapter.declared(env, "spec"), "max_episode_steps", None)
-    limit = _attribute(env, "max_episode_steps") or registered
-    return int(limit) if isinstance(limit, int | np.integer) and limit > 0 else None
-
-
-def _attribute(env: Any, name: str) -> Any:
-    """Returns the attribute of the outermost layer of wrappers that has it, or None."""
-    while env is not None and getattr(env, name, None) is None:
-        env = vars(env).get("env")
-    return getattr(env, name, None)
-
-
-def _copies_have(env: Any, name: str) -> bool:
-    inner = getattr(env, "unwrapped", env)
-    return isinstance(inner, _OF_SINGLE_COPIES) and inner.call("has_wrapper_attr", name)[0]
-
-
-def _mask_method(env: Any) -> Callable[[], Any] | None:
-    """Returns the function that gives the masks of all rows, if the simulator or its copies have `action_masks`."""
-    if callable(method := _attribute(env, "action_masks")):
-        return method
-    return (lambda: env.unwrapped.call("action_masks")) if _copies_have(env, "action_masks") else None

@@ -82,7 +82,7 @@ def play(task, steps=3):
     envs = EnvBatch(task, 2, first_index=4)
     envs.reset(0, seed=1)
     envs.reset(1, seed=LATE_SEED)
-    outcomes = [envs.step(np.zeros((2, task.spec.actions.size), np.float32)) for _ in range(steps)]
+    outcomes = [envs.step(np.zeros((2, task.spec.actions.size), np.float32))[:5] for _ in range(steps)]
     return [part[1].tolist() for part in outcomes[-1]]
 
 

@@ -106,3 +106,17 @@ def test_wrappers_apply_innermost_first_and_lie_outside_the_registered_time_limi
     assert json.loads((tmp_path / "config.json").read_text())["options"]["wrappers"] == wrappers
     assert np.loadtxt(tmp_path / "lengths.csv").tolist() == [200 / 4] * 4
     assert task_with("Pendulum-v1", wrappers=wrappers).spec.observation_space.shape == (3, 3)
+
+
+def test_a_frame_skip_hides_no_cost_of_the_steps_that_it_skips():
+    episodes = episodes_of(
+        env=WALK, wrappers="gymnasium.wrappers:MaxAndSkipObservation(2)", cost_keys="cost,parts.wear"
+    )
+    assert episodes.costs.tolist() == [[steps / 2, 2 * steps] for steps in episodes.returns[:, 0]]
+    assert (episodes.lengths < episodes.returns[:, 0]).all()
+
+
+def test_a_vector_wrappers_entry_in_an_episodes_last_step_is_not_lost():
+    options = {"env": "tests.user_tasks:synchronous", "env_kwargs": {"mode": "SameStep"}, "cost_keys": "episode.l"}
+    episodes = episodes_of(**options, wrappers="gymnasium.wrappers.vector:RecordEpisodeStatistics")
+    assert (episodes.costs > 0).all()
