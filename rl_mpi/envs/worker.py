@@ -10,6 +10,9 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from multiprocessing.util import Finalize
+from subprocess import Popen
 from typing import Any
 
 from rl_mpi.envs.failures import breach_error, is_breach, summary
@@ -33,14 +36,16 @@ class Worker:
     """
 
     def __init__(self, answer: Callable[..., Any]) -> None:
-        self._leader = start_group_leader(os.getpid())
+        leader = start_group_leader(os.getpid())
         self._connection, its_end = multiprocessing.Pipe()
         self._progress = memoryview(mmap.mmap(-1, SHARED_BYTES)).cast("q")
         self._process = multiprocessing.get_context("fork").Process(
-            target=_serve, args=(its_end, answer, self._progress, self._leader.pid)
+            target=_serve, args=(its_end, answer, self._progress, leader.pid)
         )
         self._process.start()
         its_end.close()
+        self.kill = Finalize(self, _end, (leader, self._process), exitpriority=0)
+        """Ends the worker. That also happens once it is no longer used, or else Python would wait for it at exit."""
         self._poller = select.poll()
         self._poller.register(self._connection, select.POLLIN)
 
@@ -63,13 +68,6 @@ class Worker:
         self.kill()
         raise result if outcome == "refusal" else WorkerFailed(result)
 
-    def kill(self) -> None:
-        os.killpg(self._leader.pid, signal.SIGKILL)
-        self._leader.wait()
-        self._process.kill()
-        self._process.join()
-        self._connection.close()
-
     def _wait(self) -> None:
         """As the watchdog does, this counts its checks, so that suspending and continuing a job is no hang."""
         timeout = simulator_call.timeout
@@ -83,6 +81,13 @@ class Worker:
             last_call, silence = call, silence + interval if call == last_call else 0.0
             if timeout and silence >= (timeout if call else max(timeout, LONGEST_PAUSE)):
                 raise WorkerFailed(f"did not answer within the --env-timeout of {timeout:g} seconds")
+
+
+def _end(leader: Popen[bytes], process: BaseProcess) -> None:
+    os.killpg(leader.pid, signal.SIGKILL)
+    leader.wait()
+    process.kill()  # It may not have joined the group yet.
+    process.join()
 
 
 def _cause_of_death(status: int | None) -> str:
