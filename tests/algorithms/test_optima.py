@@ -62,3 +62,8 @@ def test_a_limit_that_does_not_bind_or_is_not_held_leaves_the_free_optimum(alg, 
     ore, dust, _ = outcome(alg, cost_limit=limit, total_steps=30_000)
     assert ore > 0.95 * mine.optimum([20])[0]
     assert dust > 2 * 4
+
+
+def test_cup_with_its_defaults_gives_up_reward_where_the_cost_rises_with_it():
+    history = trained({"alg": "cup", "env": "SafetyMine-v0", "total_steps": 150_000, "num_envs": 64}).history
+    assert history.latest().costs.mean() < 1.1 * 4

@@ -25,9 +25,9 @@ class CUPConfig(DualAscentConfig, ClippedConfig):
     lagrange_damping: NonNegative = 1.5
     min_std: NonNegative = 0.05
     std_fade: Fraction = 0.3
-    projection_factor: Positive | None = 1.0
-    """The factor on a price in the projection. With none, it is the paper's (1 - gamma lam) / (1 - gamma), which only
-    makes the price start too high, since a price finds its own level."""
+    projection_factor: Positive | None = None
+    """The factor on a price in the projection. With none, it is the paper's (1 - gamma lam) / (1 - gamma). The default
+    is 1 if the time limit is at most 100 steps, and otherwise none."""
 
     def defaults_with_price(self, spec: TaskSpec) -> dict[str, Any]:
         """Two stages that each run to their own optimum do not balance at the Lagrangian's, so both are kept short."""
@@ -35,11 +35,13 @@ class CUPConfig(DualAscentConfig, ClippedConfig):
         if spec.has_short_episodes:
             steps = self.steps_per_epoch // (self.num_envs or self.usual_num_envs)
             defaults |= {"train_pi_iterations": 1, "pi_mini_batches": min(8, max(steps, 1)), "pi_lr": 3e-3}
+            # Clipping would give both stages' gradients the same length, and then no price could outweigh the reward.
+            defaults |= {"max_grad_norm": None, "projection_factor": 1.0}
             defaults |= {} if spec.actions.discrete else {"final_std": None}
         return defaults
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
-        if self.projection_factor and not uses_price(self):
+        if not uses_price(self):
             self.refuse_changed("projection_factor", because="with --lagrange-rule additive")
 
 
