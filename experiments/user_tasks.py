@@ -61,20 +61,21 @@ class Busy(gymnasium.Wrapper):
 
 
 def steps_to_solve_taxi(seed: int, *, masks: bool) -> int | None:
+    """Returns None if the task is not solved after 250,000 steps."""
     rows = []
 
-    def is_solved(row: dict) -> bool:
+    def is_over(row: dict) -> bool:
         rows.append(row)
-        return row["Eval/EpRet"] >= TAXI_IS_SOLVED
+        return row["Eval/EpRet"] >= TAXI_IS_SOLVED or row["TotalEnvSteps"] >= 250_000
 
-    options = {"total_steps": 1e6, "eval_freq": 3, "eval_episodes": 100, "entropy_coef": 0.05, "callback": is_solved}
+    options = {"total_steps": 1e6, "eval_freq": 3, "eval_episodes": 100, "entropy_coef": 0.05, "callback": is_over}
     with tempfile.TemporaryDirectory() as directory:
         rl_mpi.fit("ppo", "Taxi-v4", run_dir=directory, seed=seed, action_masks=masks, progress="quiet", **options)
     return rows[-1]["TotalEnvSteps"] if rows[-1]["Eval/EpRet"] >= TAXI_IS_SOLVED else None
 
 
 def masks() -> None:
-    for has_masks in True, False:
+    for has_masks in False, True:
         print(f"Masks {has_masks}:", [steps_to_solve_taxi(seed, masks=has_masks) for seed in SEEDS], flush=True)
 
 

@@ -41,7 +41,7 @@ class IsolatedSimulators(Simulators):
     def step(self, rows: np.ndarray, actions: Any) -> Step:
         self._steps[rows] += 1
         for i, row in enumerate(rows.tolist()):
-            self._send(row, "step", actions[i : i + 1])
+            self._send(row, "step", _packed(actions[i : i + 1]))
         observation = np.zeros((len(rows), self._widths[0]), np.float32)
         reward, cost, info = (np.zeros((len(rows), width)) for width in self._widths[1:])
         terminated, truncated, failed = np.zeros((3, len(rows)), dtype=bool)
@@ -109,7 +109,15 @@ class _Copy:
         with simulator_call:
             if method != "step":
                 return getattr(simulator, method)(*arguments)
-            step = simulator.step(_ONLY_ROW, *arguments)
-        # Bytes and lists are pickled many times as fast as small arrays are.
+            step = simulator.step(_ONLY_ROW, _unpacked(*arguments))
         numbers = (part[0].tolist() for part in (step.reward, step.cost, step.terminated, step.truncated))
         return step.observation.tobytes(), *numbers, [] if step.info is None else step.info[0].tolist()
+
+
+def _packed(actions: Any) -> Any:
+    """Bytes and lists are pickled many times as fast as small arrays are. A team's actions are a list already."""
+    return (actions.tolist(), actions.dtype.str) if isinstance(actions, np.ndarray) else actions
+
+
+def _unpacked(actions: Any) -> Any:
+    return np.array(*actions) if isinstance(actions, tuple) else actions

@@ -4,6 +4,7 @@ import faulthandler
 import mmap
 import multiprocessing
 import os
+import pickle
 import select
 import signal
 import traceback
@@ -51,7 +52,7 @@ class Worker:
 
     def send(self, *request: Any) -> None:
         with suppress(OSError):  # If the worker has died, `receive` says so.
-            self._connection.send(request)
+            self._connection.send_bytes(pickle.dumps(request))  # `send` would build a new pickler each time.
 
     def receive(self) -> Any:
         """Returns the answer to the last request. A `UsageError` of the worker is raised here as it is."""
@@ -114,4 +115,4 @@ def _serve(connection: Connection, answer: Callable[..., Any], progress: memoryv
             reply = "failure", f"raised {type(error).__name__}: {summary(error)}\n{traceback.format_exc().rstrip()}"
             if is_breach(error):  # No restart would mend that.
                 reply = "refusal", breach_error(error)
-        connection.send(reply)
+        connection.send_bytes(pickle.dumps(reply))

@@ -27,13 +27,14 @@ class Backlog:
         if not self._columns:
             self._columns = [np.empty((self._capacity, *part.shape), part.dtype) for part in step]
         is_full = self.lengths == self._capacity
-        if is_full.any():
+        if np.count_nonzero(is_full):
             self.truncate(stepped & is_full)
-        rows = np.flatnonzero(stepped & ~is_full)
+        is_kept = stepped & ~is_full
+        rows = is_kept.nonzero()[0]
         places = (self._oldest + self.lengths[rows]) % self._capacity
         for column, part in zip(self._columns, step, strict=True):
             column[places, rows] = part[rows]
-        self.lengths[rows] += 1
+        self.lengths += is_kept
 
     def truncate(self, marked: np.ndarray) -> None:
         """Ends the episode at the newest step of each marked environment that has a step here."""

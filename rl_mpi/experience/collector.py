@@ -168,5 +168,5 @@ class Collector:
 def _add_real_steps(backlog: Backlog, step: Sequence[np.ndarray], skipped: np.ndarray) -> None:
     """A step in which a simulator failed never happened, so the one before it is its episode's last."""
     backlog.add(step, ~skipped)
-    if (has_failed := Transition(*step[: len(Transition._fields)]).ended & skipped).any():
-        backlog.truncate(has_failed)
+    if np.count_nonzero(skipped):
+        backlog.truncate(Transition(*step[: len(Transition._fields)]).ended & skipped)
