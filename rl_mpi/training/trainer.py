@@ -2,7 +2,7 @@
 
 import logging
 import time
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
@@ -130,19 +130,21 @@ class Trainer:
         final = policies[0]
         if self.config.check_final_policy and self._ended_by_callback is None:
             final = checked_final_policy(
-                algorithm, policies, self.best_tracker.best, self._independent_copies(), self._check_stop
+                algorithm, policies, self.best_tracker.best, self._independent_copies, self._check_stop
             )
         if self.config.check_final_policy or self.config.average_last:
             self.group.on_root(lambda: self.checkpoints.replace_last_policy(final))
         earlier = [policy for policy in policies if policy["epoch"] < algorithm.epoch]
         return [final | {"epoch": algorithm.epoch}, *earlier]
 
+    @cached_property
     def _independent_copies(self) -> int:
+        """Collective at its first use."""
         return undisturbed_copies(self.algorithm.task, self._copies, self.group)
 
     def _certify(self, policies: list[State]) -> None:
         """Collective. Writes certificate.json, and checkpoints/certified.pt if a policy passes."""
-        policy, certificate = certify_best(self.algorithm, policies, self._independent_copies(), self._check_stop)
+        policy, certificate = certify_best(self.algorithm, policies, self._independent_copies, self._check_stop)
 
         def write() -> None:
             write_certificate(self.run.path, certificate)
