@@ -63,7 +63,8 @@ class StochasticActor(Actor):
     def __init__(self, spec: TaskSpec, body: Network) -> None:
         super().__init__(spec)
         self.body = body
-        self.state_size = body.state_size if isinstance(body, RecurrentNetwork) else 0
+        if isinstance(body, RecurrentNetwork):
+            self.state_size = body.state_size
 
     def forward(self, normalised: Tensor) -> Distribution:
         """The policy for normalised observations, which are [row, feature] or [time, env, feature]."""
