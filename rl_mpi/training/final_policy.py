@@ -31,6 +31,8 @@ SHARE_FOR_BLENDS = 0.25
 """A blend plays at least this share of the first policy's episodes."""
 RECENT_SHARE = 0.1
 """This last share of the training episodes shows how a cost is spread."""
+CONFIRMING_SHARE, FEWEST_TO_CONFIRM = 0.1, 250
+"""With long episodes, a policy may play this share of them to confirm it, provided that those are at least so many."""
 SHORTEST_RUN = 500
 """A run with room for fewer episodes is too short to pay for the check, unless it has never kept its limit."""
 TOLERANCES = {0.015: 0.005, 0.125: 0.03, np.inf: 0.3}
@@ -79,6 +81,19 @@ def choose(policies: Sequence[State], measure: Measure, measure_blend: Measure) 
     return best
 
 
+def confirm(policies: Sequence[State], measure: Measure) -> Measured:
+    """Returns the first of `policies` whose cost is below the limit by half its error, or else the least costly.
+
+    With long episodes, the deterministic policies of late epochs differ in cost by more than `choose` can see.
+    """
+    measured = []
+    for policy in policies:
+        measured.append(one := measure(policy))
+        if (one.excess + one.highest_excess) / 2 <= 0:
+            return one
+    return min(measured, key=lambda one: one.highest_excess)
+
+
 def checked_final_policy(
     algorithm: PolicyGradientAlgorithm,
     policies: Sequence[State],
@@ -118,8 +133,13 @@ def checked_final_policy(
     costs = PairedCosts(policies[0], play, constraint, recent, fewest=count, most=most)
     candidates = [*policies, best_policy] if has_never_kept_limit and best_policy else policies
     chosen = choose(candidates, costs.measure, partial(costs.measure, share=SHARE_FOR_BLENDS))
+    most_to_confirm = min(int(CONFIRMING_SHARE * episodes_in_run), MOST_EPISODES)
+    is_unclear = chosen.lowest_excess <= 0 < chosen.highest_excess
+    if is_unclear and not has_short_episodes and most_to_confirm >= FEWEST_TO_CONFIRM:
+        others = [policy for policy in policies if policy is not chosen.policy]
+        chosen = confirm([chosen.policy, *others], partial(costs.measure_until_clear, most=most_to_confirm))
     is_replaced = chosen.policy is not policies[0]
-    if chosen.lowest_excess > 0 or (is_replaced and chosen.highest_excess > 0):
+    if chosen.lowest_excess > 0 or (is_replaced and chosen.excess + chosen.highest_excess > 0):
         log.warning(
             "No policy that this run found keeps its cost limit for certain, so the limit may be out of reach, or may "
             "need a longer run. The run ends with the least costly policy, which is that of epoch %d.",

@@ -59,9 +59,22 @@ class PairedCosts:
         """Lets `policy` play this `share` of the reference's episodes, or the fewest if those are more."""
         count = max(round(share * len(self.episodes)), self._fewest)
         episodes = self.episodes if policy is self._reference else self._play(policy, range(count))
+        return self._summary(policy, episodes, self.episodes)
+
+    def measure_until_clear(self, policy: State, most: int) -> Measured:
+        """Doubles a policy's episodes until its side of the limit is clear, or until it has played `most`."""
+        episodes = self.episodes if policy is self._reference else self._play(policy, range(self._fewest))
+        while True:
+            measured = self._summary(policy, episodes, reference=episodes)
+            if measured.highest_excess <= 0 or measured.lowest_excess > 0 or len(episodes) >= most:
+                return measured
+            more = self._play(policy, range(len(episodes), min(2 * len(episodes), most)))
+            episodes = Episodes(np.concatenate([episodes.table, more.table]), episodes.spec)
+
+    def _summary(self, policy: State, episodes: Episodes, reference: Episodes) -> Measured:
         values = self._values(episodes)
-        mean_returns, _ = paired_mean(episodes.returns, self.episodes.returns)
-        mean, standard_error = paired_mean(values, self._values(self.episodes))
+        mean_returns, _ = paired_mean(episodes.returns, reference.returns)
+        mean, standard_error = paired_mean(values, self._values(reference))
 
         has_many = self._may_play_more and len(values) >= MANY
         error = (STANDARD_ERRORS_OF_MANY if has_many else STANDARD_ERRORS) * standard_error

@@ -11,7 +11,7 @@ from rl_mpi.experience.episodes import Episodes
 from rl_mpi.storage.checkpoints import Checkpoints
 from rl_mpi.storage.directory import RunDirectory
 from rl_mpi.tasks import fuel
-from rl_mpi.training.final_policy import choose
+from rl_mpi.training.final_policy import choose, confirm
 from rl_mpi.training.paired_costs import Measured, PairedCosts, paired_mean
 from tests.helpers import leaves, progress, run, small, trained
 
@@ -55,6 +55,29 @@ def test_a_paired_mean_is_unbiased_and_has_the_standard_error_that_it_states(cor
     assert mean.mean() == pytest.approx(7, abs=0.01)
     assert standard_error.mean() == pytest.approx(mean.std(), rel=0.06)
     assert mean.std() < (0.04 if correlation else 0.15)  # The plain mean of 50 values has 0.14.
+
+
+@pytest.mark.parametrize(
+    ("costs", "expected"), [([0.94, 0.5], 0.94), ([0.97, 1.2, 0.9, 0.5], 0.9), ([1.1, 0.99], 0.99)]
+)
+def test_the_newest_policy_that_is_probably_within_the_limit_is_confirmed(costs, expected):
+    assert confirm(costs, lambda cost: Measured(cost, cost, cost - 1, cost - 1.1, cost - 0.9)).policy == expected
+
+
+@pytest.mark.parametrize(("cost", "played"), [(0.1, 100), (0.45, 400), (0.5, 1000), (0.9, 100)])
+def test_a_policy_plays_only_until_its_side_of_the_limit_is_clear(cost, played):
+    algorithm, numbers_played = trained(small("ppo-lag"), epochs=1), []
+    algorithm.constraint.episodes.costs[:] = 0
+
+    def play(_, numbers):
+        numbers_played.extend(numbers)
+        costs = cost + 0.4 * (-1) ** np.array(numbers)  # The limit is 0.5, and two standard errors are 0.8 / sqrt(n).
+        return Episodes(np.column_stack([costs] * 3), algorithm.spec)
+
+    reference = {}
+    costs = PairedCosts(reference, play, algorithm.constraint, algorithm.constraint.episodes, fewest=100, most=100)
+    assert costs.measure_until_clear(reference, most=1000).excess == pytest.approx(cost / 0.5 - 1)
+    assert numbers_played == list(range(played))
 
 
 def policy_of(directory, name="last"):
