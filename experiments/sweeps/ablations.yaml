@@ -1,10 +1,11 @@
-# For experiments/optima.py: ppo-lag without each part of the method in turn.
+# For experiments/optima.py: ppo-lag with its defaults, and without each part of the method in turn.
 alg: ppo-lag
 total_steps: 5e5
 grid:
   seed: [0, 1, 2]
   env: [SafetyTransmitter-v0, SafetyDelivery-v0, SafetyQueue-v0]
 cases:
+  - {}
   - {preset: release-1}
   - {lagrange_rule: additive}
   - {price_kp: 0}
