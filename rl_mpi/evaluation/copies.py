@@ -5,6 +5,9 @@ from rl_mpi.envs.task import Task
 from rl_mpi.evaluation.episode_runner import POLICY_BATCH_SIZE
 from rl_mpi.mpi_tools import Group
 
+BUILTIN_COPIES = 8 * POLICY_BATCH_SIZE
+"""A built-in task steps its copies together, so many of them are faster than a few."""
+
 
 def evaluation_copies(task: Task, num_envs: int, training_ranks: int, group: Group) -> int:
     """Returns how many copies of the environment this rank may have open at once for an evaluation.
@@ -13,7 +16,7 @@ def evaluation_copies(task: Task, num_envs: int, training_ranks: int, group: Gro
     in one process or over all ranks. The result is 0 on a rank for which no copy is left.
     """
     if task.builtin:
-        return POLICY_BATCH_SIZE
+        return BUILTIN_COPIES
     if task.is_vector:
         # Its episodes depend on its number of rows, which therefore must not depend on the ranks. Rows that ignore
         # their seeds may all be forked with one random generator, and would then all play the same episode.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ class EpisodeRunner:
         tables = [Episodes.none(task.spec).table]
         cut_short, failed = 0, [np.zeros(0)]
         if blocks:
-            with closed_unless_broken(EnvBatch(task, min(copies, POLICY_BATCH_SIZE))) as envs:
+            with closed_unless_broken(EnvBatch(task, min(copies, len(blocks) * POLICY_BATCH_SIZE))) as envs:
                 for numbers in _episode_groups(blocks, count, len(envs.rows)):
                     seeds = [episode_seed(seed, purpose, first + number) for number in numbers]
                     for _ in self.play(envs, seeds, first_place=numbers.start % POLICY_BATCH_SIZE):
@@ -82,50 +83,67 @@ class EpisodeRunner:
         """Plays one episode for each seed, in the first rows of `envs`, which afterwards hold the returns and costs.
 
         This is a generator that yields before each step, so that the caller can draw a frame. The policy is always
-        given a whole batch of `POLICY_BATCH_SIZE` rows, in which these episodes take the rows from `first_place` on.
+        given whole batches of `POLICY_BATCH_SIZE` rows, in which these episodes take the places from `first_place` on.
         """
         spec = envs.task.spec
         playing = envs.rows[: len(seeds)]  # The rows of `envs` whose episodes have not ended.
         envs.reset_all(playing.tolist(), seeds)
         playing = playing[~envs.failed[playing]]
-        # Each episode has a random generator for each kind of noise, so that one kind never changes another.
-        sampling_rngs = [generator(seed, Purpose.ACTION_NOISE) for seed in seeds]
-        observation_rngs = [generator(seed, Purpose.ACTION_NOISE, 1) for seed in seeds]
-        action_rngs = [generator(seed, Purpose.ACTION_NOISE, 2) for seed in seeds]
+        num_batches = math.ceil((first_place + len(seeds)) / POLICY_BATCH_SIZE)
+        places = num_batches * POLICY_BATCH_SIZE
+
+        @cache
+        def generators(*kind: int) -> list[np.random.Generator]:
+            """Each episode has a random generator for each kind of noise, so that one kind never changes another."""
+            return [generator(seed, Purpose.ACTION_NOISE, *kind) for seed in seeds]
 
         def normal(rngs: Sequence[np.random.Generator], size: int) -> np.ndarray:
-            noise = np.zeros((POLICY_BATCH_SIZE, size), dtype=np.float32)
+            noise = np.zeros((places, size), dtype=np.float32)
             noise[first_place + playing] = [rngs[row].standard_normal(size) for row in playing]
             return noise
 
-        state = self.actor.initial_state(POLICY_BATCH_SIZE)
+        states = [self.actor.initial_state(POLICY_BATCH_SIZE) for _ in range(num_batches)]
         while len(playing):
             if spec.max_ep_len is None and envs.lengths[playing[0]] >= LONGEST_EPISODE:
                 raise UsageError(
                     f"An episode of {envs.task.name} has not ended in {LONGEST_EPISODE} steps; set --max-ep-len."
                 )
             yield
-            observation = np.zeros((POLICY_BATCH_SIZE, spec.observation_size), dtype=np.float32)
+            observation = np.zeros((places, spec.observation_size), dtype=np.float32)
             observation[first_place + playing] = envs.observation[playing]
             if self.observation_noise:
                 size = spec.task_observation_size  # This leaves out the remaining budget that --saute appends.
-                observation[:, :size] += self.observation_noise * normal(observation_rngs, size)
-            noise = torch.from_numpy(normal(sampling_rngs, spec.actions.size)) if self.stochastic else None
-            with torch.inference_mode():
-                chosen, state = self.actor.act(torch.from_numpy(observation), state, noise)
-            actions = chosen.numpy()
+                observation[:, :size] += self.observation_noise * normal(generators(1), size)
+            noise = normal(generators(), spec.actions.size) if self.stochastic else None
+            actions = self._act(observation, states, noise, first_place + playing)
             if self.action_noise:
                 if not spec.multi_agent:  # A Gaussian's mean may lie beyond the bounds, where noise would be lost.
                     actions = actions.clip(*np.array(spec.single_agent_actions.unclipped_range))
-                actions = actions + self.action_noise * normal(action_rngs, spec.actions.size)
-            step = envs.step(actions[first_place + playing], playing)
+                actions = actions + self.action_noise * normal(generators(2), spec.actions.size)[first_place + playing]
+            step = envs.step(actions, playing)
             playing = playing[~(step.terminated | step.truncated)]
+
+    @torch.inference_mode()
+    def _act(
+        self, observation: np.ndarray, states: list[torch.Tensor], noise: np.ndarray | None, places: np.ndarray
+    ) -> np.ndarray:
+        """Returns the actions in these ascending `places`, and advances the `states` of the batches that hold them."""
+        batch_of_place, place_in_batch = np.divmod(places, POLICY_BATCH_SIZE)
+        batches, position = np.unique(batch_of_place, return_inverse=True)
+        actions = []
+        for batch in batches.tolist():
+            rows = slice(batch * POLICY_BATCH_SIZE, (batch + 1) * POLICY_BATCH_SIZE)
+            own_noise = None if noise is None else torch.from_numpy(noise[rows])
+            chosen, states[batch] = self.actor.act(torch.from_numpy(observation[rows]), states[batch], own_noise)
+            actions.append(chosen.numpy())
+        return np.array(actions)[position, place_in_batch]
 
 
 def _episode_groups(blocks: range, count: int, copies: int) -> Iterator[range]:
-    """Yields the numbers of the episodes to play side by side: at most `copies` at a time, and all from one block."""
-    for block in blocks:
-        end = min((block + 1) * POLICY_BATCH_SIZE, count)
+    """Yields the numbers of the episodes to play side by side: at most `copies`, as whole blocks or within one."""
+    blocks_at_once = max(copies // POLICY_BATCH_SIZE, 1)
+    for block in blocks[::blocks_at_once]:
+        end = min(min(block + blocks_at_once, blocks.stop) * POLICY_BATCH_SIZE, count)
         for start in range(block * POLICY_BATCH_SIZE, end, copies):
             yield range(start, min(start + copies, end))
 
