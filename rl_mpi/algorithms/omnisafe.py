@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from rl_mpi.constraints.config import ConstraintConfig, LagrangianConfig
 from rl_mpi.core.options import Count, Options, Positive
 from rl_mpi.errors import UsageError
 
@@ -61,14 +62,13 @@ class _Epoch(Options):
     updates_per_step: Positive = 1
 
 
-def omnisafe_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that the preset stands for, given the other `options` of the run."""
+def omnisafe_options(config: type[Options], options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that the preset stands for, given the algorithm's `config` and the other `options`."""
     alg = "trpo-lag" if options["alg"] == "lag-trpo" else options["alg"]
     if alg not in ALGORITHMS:
         raise UsageError(f"OmniSafe has no {alg}, so --preset omnisafe is only for {', '.join(ALGORITHMS)}.")
     name, _, suffix = alg.partition("-")
-    has_multiplier = bool(suffix) or name in ("focops", "cup", "pdo")
-    is_constrained = has_multiplier or name in ("p3o", "ipo", "cpo", "pcpo", "crpo")
+    has_multiplier, is_constrained = issubclass(config, LagrangianConfig), issubclass(config, ConstraintConfig)
     preset: dict[str, Any] = dict(_EVERY_ALGORITHM)
     preset |= _EVERY_CONSTRAINED_ALGORITHM if is_constrained else {}
     preset |= _EVERY_MULTIPLIER if has_multiplier else {}

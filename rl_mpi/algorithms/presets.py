@@ -54,7 +54,7 @@ def preset_options(config: type[AlgorithmConfig], options: Mapping[str, Any]) ->
         nearest = suggestion(str(preset), PRESETS)
         raise UsageError(f"Unknown preset {preset}.{nearest} The presets are {', '.join(PRESETS)}.")
     if preset == "omnisafe":
-        return omnisafe_options(options)
+        return omnisafe_options(config, options)
     return _tuned(options) if preset == "tuned" else _first_defaults(config)
 
 

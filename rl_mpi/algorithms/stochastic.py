@@ -118,7 +118,9 @@ class StochasticConfig(MemoryConfig, AlgorithmConfig):
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         if self.entropy_floor and not (spec.actions.discrete and self.entropy_coef):
-            raise UsageError("--entropy-floor has no effect without discrete actions and an --entropy-coef.")
+            raise UsageError(
+                "--entropy-floor has no effect without discrete actions and an --entropy-coef; pass --entropy-floor 0."
+            )
         if spec.actions.discrete:
             unused = ["init_std", "final_std", *_LEARNED_STD_OPTIONS, "bound_penalty"]
             self.refuse_changed(*unused, because="with discrete actions")
