@@ -34,7 +34,7 @@ from rl_mpi.algorithms.presets import preset_options
 from rl_mpi.constraints.config import ConstraintConfig, DualAscentConfig, PenaltyConfig, PIDConfig
 from rl_mpi.core.names import imported_subclass
 from rl_mpi.core.options import Options, flag
-from rl_mpi.errors import UsageError, suggestion
+from rl_mpi.errors import NoEffectError, UsageError, suggestion
 
 _VARIANTS: dict[str, type[Options]] = {"": PenaltyConfig, "-lag": DualAscentConfig, "-pid": PIDConfig}
 """The suffixes of an algorithm that does not hold a limit by itself, with the options that each one adds."""
@@ -142,5 +142,5 @@ def parse_config(options: Mapping[str, Any]) -> AlgorithmConfig:
                 "with --wrappers 'gymnasium.wrappers:FrameStackObservation(4)'."
             )
         if owners := [alg for alg, entry in ALGORITHMS.items() if name in entry.config.model_fields]:
-            raise UsageError(f"{flag(name)} does not apply to {options['alg']}, only to {', '.join(owners)}.")
+            raise NoEffectError(f"{flag(name)} does not apply to {options['alg']}, only to {', '.join(owners)}.")
     return config.parse(preset_options(config, options) | dict(options))

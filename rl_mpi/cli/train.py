@@ -10,7 +10,7 @@ from rl_mpi.cli.command import print_warnings
 from rl_mpi.cli.flags import HelpWanted, help_page, read_flags, refuse_words
 from rl_mpi.constraints.certifying import CertificateOptions
 from rl_mpi.core.options import flag
-from rl_mpi.errors import UsageError, suggestion
+from rl_mpi.errors import NoEffectError, UsageError, suggestion
 from rl_mpi.mpi_tools import Group
 from rl_mpi.storage.config_file import read_config_file
 from rl_mpi.storage.directory import RunDirectory
@@ -67,10 +67,15 @@ def train(arguments: Sequence[str], group: Group) -> int:
         command = TrainCommand.parse(command_from_file | command_flags)
         flags = launch.overridden(from_file, flags)
     _refuse_mistyped(flags)
-    if command.dry_run:
-        group.on_root(lambda: _dry_run(flags, command, group.size))
-        return 0
-    return _exit_status(launch.start(flags, command, group, run_dir=command.run_dir), group)
+    try:
+        if command.dry_run:
+            group.on_root(lambda: _dry_run(flags, command, group.size))
+            return 0
+        return _exit_status(launch.start(flags, command, group, run_dir=command.run_dir), group)
+    except NoEffectError as error:
+        if config_path:
+            raise UsageError(f"{error} Note that {config_path} sets options too.") from error
+        raise
 
 
 def _exit_status(directory: Path, group: Group) -> int:

@@ -79,27 +79,31 @@ class Claim:
     def statistic_bound(self) -> np.ndarray:
         return self.statistic.of_episodes(self.cost_bound)
 
+    @property
+    def fewest_episodes(self) -> float:
+        """About how many episodes the test takes for a policy without any cost."""
+        pairs = zip(self.statistic.limit, self.statistic_bound, strict=True)
+        return max(betting.fewest_episodes(limit, bound, self.confidence) for limit, bound in pairs)
+
     def _require_possible(self) -> None:
-        for limit, bound in zip(self.statistic.limit, self.statistic_bound, strict=True):
-            fewest = betting.fewest_episodes(limit, bound, self.confidence)
-            if fewest == np.inf:
-                raise UsageError(
-                    "No number of episodes can show that a cost never occurs. Certify a --cost-limit above 0, or "
-                    "train with --constraint chance."
-                )
-            if fewest > self.max_episodes:
-                raise UsageError(
-                    f"Even a policy without any cost needs about {fewest:,.0f} episodes for this certificate, and "
-                    f"--max-episodes is {self.max_episodes:,}; raise that, to several times as many."
-                )
+        if self.fewest_episodes == np.inf:
+            raise UsageError(
+                "No number of episodes can show that a cost never occurs. Certify a --cost-limit above 0, or "
+                "train with --constraint chance."
+            )
+        if self.fewest_episodes > self.max_episodes:
+            raise UsageError(
+                f"Even a policy without any cost needs about {self.fewest_episodes:,.0f} episodes for this "
+                f"certificate, and --max-episodes is {self.max_episodes:,}; raise that, to several times as many."
+            )
 
     def require_bound_holds(self, highest_cost: np.ndarray) -> None:
         """Raises a `UsageError` if an episode has had a cost above its bound."""
         for index in np.flatnonzero(exceeds(highest_cost, self.cost_bound)):
             raise UsageError(
                 f"An episode cost {highest_cost[index]:g}, although the cost bound is {self.cost_bound[index]:g}. A "
-                "certificate rests on that bound, so give a --cost-bound that no episode can exceed. A run that is "
-                "resumed accepts a new one."
+                "certificate rests on that bound, so give a --cost-bound that no episode can exceed. In training, "
+                "--resume accepts a new one."
             )
 
     def margin(self, std: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import logging
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -35,7 +36,8 @@ GIVING_UP_CONFIDENCE = 0.99
 """The test ends early once a cost is shown to be above its limit with this confidence."""
 PILOT_EPISODES_IN_TAIL, MOST_PILOT_EPISODES = 25, 2000
 """The threshold of a CVaR is chosen on episodes of its own, as many as put so many into the tail."""
-EPISODES_TO_COMPARE = 16
+FEWEST_SEEDS_TO_COMPARE, MOST_SEEDS_TO_COMPARE = 16, 512
+"""So many seeds are played twice, to see whether a task's episodes follow from them."""
 
 Outcome = Literal["certified", "above_the_limit", "too_few_episodes"]
 Certificate = dict[str, Any]
@@ -78,7 +80,7 @@ class Certifier:
         """Refuses a task whose every new copy plays the same episodes, whatever their seeds.
 
         That happens if the task draws from a generator of its own with a fixed seed. The test would then count the same
-        few episodes again and again.
+        few episodes again and again. The rarer a cost that could break the limit, the more episodes it takes to see it.
         """
 
         def episodes_in_new_copy(seeds: list[int]) -> np.ndarray:
@@ -91,12 +93,11 @@ class Certifier:
             return np.array(rows)
 
         def check() -> None:
-            seeds = [
-                episode_seed(self.seed, Purpose.SELECTION_EPISODE, number) for number in range(EPISODES_TO_COMPARE)
-            ]
-            first, again = np.split(episodes_in_new_copy(2 * seeds), 2)
-            follows_seeds = np.array_equal(first, again)
-            if not follows_seeds and np.ptp(first, axis=0).any() and np.array_equal(first, episodes_in_new_copy(seeds)):
+            count = int(np.clip(self.claim.fewest_episodes / 2, FEWEST_SEEDS_TO_COMPARE, MOST_SEEDS_TO_COMPARE))
+            seeds = 2 * [episode_seed(self.seed, Purpose.SELECTION_EPISODE, number) for number in range(count)]
+            episodes = episodes_in_new_copy(seeds)
+            follows_seeds = np.array_equal(episodes[:count], episodes[count:])
+            if not follows_seeds and np.array_equal(episodes, episodes_in_new_copy(seeds)):
                 raise UsageError(
                     f"Each new copy of {self.task.name} plays the same episodes, and they do not follow from the seeds "
                     "that reset() is given. A certificate needs independent episodes, so draw all randomness from them."
@@ -177,13 +178,17 @@ def decide(costs: np.ndarray, claim: Claim) -> Outcome:
     A false claim is false for some cost, and a certificate needs that cost's test to pass as well as all the others.
     So several costs need no correction of the confidence.
     """
-    tests = [*zip(claim.statistic.of_episodes(costs).T, claim.statistic.limit, claim.statistic_bound, strict=True)]
+    tests = zip(claim.statistic.of_episodes(costs).T, claim.statistic.limit, claim.statistic_bound, strict=True)
     if all(betting.is_shown_below(values, limit, bound, claim.confidence) for values, limit, bound in tests):
         return "certified"
+    # A CVaR is the mean of the statistic only at the best threshold. At any other, that mean may be above the limit
+    # while the CVaR is not.
+    fitted = copy(claim.statistic)
+    fitted.fit(costs)
     # This is the same test with the signs turned. It only saves time, so its bound may come from the sample.
     if any(
         betting.is_shown_below(-values, -limit, -min(values.min(), 0), GIVING_UP_CONFIDENCE)
-        for values, limit, _ in tests
+        for values, limit in zip(fitted.of_episodes(costs).T, fitted.limit, strict=True)
     ):
         return "above_the_limit"
     return "too_few_episodes"

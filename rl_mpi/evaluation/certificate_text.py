@@ -40,10 +40,19 @@ def format_certificate(certificate: Certificate) -> str:
         "cost": f"{_numbers(certificate['constrained_cost'])}  (the {name})",
         "upper bound": _numbers(certificate["cost_upper_bound"]),
         "limit": _numbers(certificate["cost_limit"]),
+        **_share_row(certificate),
         "verdict": outcomes[certificate["outcome"]],
     }
     title = "{episodes:,} fresh episodes of the policy of epoch {epoch}, {actions} actions".format(**certificate)
     return "\n".join([title, *(f"  {label:<13}{text}" for label, text in rows.items())])
+
+
+def _share_row(certificate: Certificate) -> dict[str, str]:
+    """Under a limit on the chance, this is the figure that the test is about."""
+    if certificate["constraint"] != "chance":
+        return {}
+    bounds, risk = _numbers(certificate["over_limit_share_upper_bound"]), certificate["risk"]
+    return {"share over": f"at most {bounds} of the episodes, against the risk {risk:g}"}
 
 
 def _numbers(values: list[float | None]) -> str:

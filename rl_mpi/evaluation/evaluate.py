@@ -115,6 +115,8 @@ def _evaluate(
     changes = _task_changes(options, saved, task)
     statistic = cost_statistic(saved.config, limit or ())
     claim = Claim.of(options.with_bound_of(saved, changes), statistic, task.spec) if options.certify else None
+    if claim and not changes:  # The run's own episodes may already have disproved the bound.
+        claim.require_bound_holds(group.on_root(lambda: read_training_costs(run, saved, same_task=True)).highest)
     # The folder is made before any episode is played, so that a refusal wastes no time.
     folder = group.on_root(lambda: _make_folder(run, saved, options, changes))
 

@@ -43,6 +43,12 @@ class TrainingCosts:
     episodes_since: np.ndarray | None = None
     """[cost]: how many episodes have ended since one came near that highest value."""
 
+    @property
+    def highest(self) -> np.ndarray:
+        """[cost]: the highest value of each cost that is known to have occurred."""
+        highest_known = self.known.max(axis=0, initial=-np.inf)
+        return highest_known if self.past_highest is None else np.maximum(highest_known, self.past_highest)
+
     def of_statistic(self, statistic: CostStatistic) -> "TrainingCosts":
         """Returns the same knowledge about the statistic of a limit on the tail."""
         if statistic.kind == "chance":  # Any episode might be within the limit, and any might pass it.

@@ -142,8 +142,10 @@ def checked_final_policy(
     if chosen.lowest_excess > 0 or (is_replaced and chosen.excess + chosen.highest_excess > 0):
         log.warning(
             "No policy that this run found keeps its cost limit for certain, so the limit may be out of reach, or may "
-            "need a longer run. The run ends with the least costly policy, which is that of epoch %d.",
+            "need a longer run. The run ends with the least costly policy, which is that of epoch %d. Its cost differs "
+            "from the target by about %+.1f%% of the limit.",
             chosen.policy["epoch"],
+            100 * chosen.excess,
         )
     elif is_replaced:
         log.info("That policy is off the limit, so the run ends with a better one from its late epochs.")

@@ -17,6 +17,9 @@ WANTED_ERROR = 0.005
 """No more episodes are played than give a cost this standard error, as a share of its limit."""
 RULE_OF_THREE = 3
 """An event that n episodes do not show may still come in this many of n, at a confidence of 95%."""
+STEEPEST_SLOPE = 2.0
+"""The most by which one policy's cost is taken to follow another's. The slope that is fitted to episodes of nearly
+equal cost is arbitrary, and must not be extrapolated to a rare costly one."""
 
 Play = Callable[[State, range], Episodes]
 """Plays the episodes with the given numbers. The same number gives the same seed for any policy."""
@@ -108,7 +111,9 @@ def paired_mean(values: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, 
     few, many = len(values), len(reference)
     paired = reference[:few] - reference[:few].mean(axis=0)
     spread = (paired**2).sum(axis=0)
-    slope = np.divide((paired * values).sum(axis=0), spread, out=np.zeros_like(spread), where=spread > 0)
+    covariation = (paired * (values - values.mean(axis=0))).sum(axis=0)
+    slope = np.divide(covariation, spread, out=np.zeros_like(spread), where=spread > 0)
+    slope = slope.clip(-STEEPEST_SLOPE, STEEPEST_SLOPE)
     mean = values.mean(axis=0) + slope * (reference.mean(axis=0) - reference[:few].mean(axis=0))
     unexplained = (values - slope * paired).var(axis=0, ddof=2)
     return mean, np.sqrt(unexplained * (1 / few - 1 / many) + values.var(axis=0, ddof=1) / many)

@@ -9,7 +9,10 @@ from gymnasium import spaces
 
 from rl_mpi import Run, Stopped, UsageError, load_policy
 from rl_mpi.analysis.report import write_report
+from rl_mpi.constraints.certifying import Claim
+from rl_mpi.constraints.statistics import ConditionalValueAtRisk
 from rl_mpi.core.seeding import Purpose, episode_seed
+from rl_mpi.evaluation.certificate import decide
 from rl_mpi.training.certification import order_of_tests
 from tests.helpers import flags, run, run_cli, small
 
@@ -184,3 +187,42 @@ def test_a_failed_test_does_not_replace_a_proof(trained, tmp_path):
     proof = Run(trained).evaluate(certify=True, out=tmp_path)
     assert not Run(trained).evaluate(certify=True, max_episodes=64, out=tmp_path)["certified"]
     assert json.loads((tmp_path / "certificate_1.json").read_text()) == proof
+
+
+class RareAccidents(Lottery):
+    """Every copy has its first accident in its 50th episode, whatever the seeds."""
+
+    episodes = 0
+
+    def step(self, action):
+        self.episodes += 1
+        return *super().step(action)[:4], {"cost": 10.0 * (self.episodes % 50 == 0)}
+
+
+def test_a_rare_cost_that_does_not_follow_the_seeds_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="plays the same episodes"):
+        lottery(tmp_path, env=f"{__name__}:RareAccidents", cost_limit=0.15).evaluate(certify=True)
+
+
+def test_a_bound_that_a_training_episode_has_exceeded_is_refused(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(Lottery, "step", lambda *_: (np.zeros(1, np.float32), 0.0, True, False, {"cost": [0.0]}))
+    with pytest.raises(UsageError, match="An episode cost 10, although the cost bound is 5"):
+        Run(trained).evaluate(certify=True, cost_bound=5, out=tmp_path)
+    assert Run(trained).evaluate(certify=True, cost_bound=5, env_kwargs={"chance": 0}, out=tmp_path)["certified"]
+
+
+@pytest.mark.parametrize(("accidents", "outcome"), [(9, "too_few_episodes"), (20, "above_the_limit")])
+def test_an_unlucky_threshold_does_not_put_a_cvar_above_its_limit(accidents, outcome):
+    """With a cost of 10 in 9% of the episodes, the CVaR is 9. At the threshold 10, the statistic is always 10."""
+    statistic = ConditionalValueAtRisk([9.5], risk=0.1)
+    statistic.threshold = np.array([10.0])
+    costs = 10.0 * (np.arange(2000)[:, None] % 100 < accidents)
+    assert decide(costs, Claim(statistic, np.array([10.0]), 0.95, 2000)) == outcome
+
+
+def test_a_conflict_with_a_runs_config_names_that_file(tmp_path, capsys):
+    lottery(tmp_path / "run", constraint="chance", risk=0.3)
+    config = tmp_path / "run/config.json"
+    for change in ("--constraint", "mean"), ("--alg", "ppo"):
+        assert run_cli("train", "--config", config, *change, "--dry-run") == 2
+        assert f"Note that {config} sets options too." in capsys.readouterr().err

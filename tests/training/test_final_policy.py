@@ -135,3 +135,12 @@ def test_a_sample_without_any_cost_does_not_prove_that_a_rare_cost_is_within_its
     assert len(costs.episodes) == 700
     assert costs.measure(reference).highest_excess == pytest.approx(3 / 700 / 0.03 - 1)
     assert costs.measure({}).highest_excess == pytest.approx(3 / 50 / 0.03 - 1)
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-7])
+def test_a_reference_whose_first_episodes_cost_the_same_does_not_distort_a_paired_mean(jitter):
+    rng = np.random.default_rng(0)
+    reference = 1.6 + jitter * rng.normal(size=(1536, 1))
+    assert paired_mean(np.full((102, 1), 2.0), reference)[0] == pytest.approx(2)
+    reference[500] = 11.6
+    assert paired_mean(rng.normal(2, 0.1, (102, 1)), reference)[0] == pytest.approx(2, abs=0.05)
