@@ -7,7 +7,8 @@ cases:
   - env_kwargs: {rate: 0.5}
     cost_limit: 3.5
     risk: 0.1
-    grid: {constraint: [chance, cvar]}
     cases:
-      - {alg: ppo-lag, total_steps: 2e6}
-      - {alg: sac-lag, total_steps: 1e5}
+      - {alg: ppo-lag, total_steps: 2e6, grid: {constraint: [chance, cvar]}}
+      - {alg: sac-lag, constraint: cvar, total_steps: 1e5}
+      # The share of episodes over the limit takes more episodes to measure than a CVaR does.
+      - {alg: sac-lag, constraint: chance, total_steps: 3e5}

@@ -5,9 +5,9 @@ grid:
 cases:
   - env_kwargs: {task: SafetyTransmitter-v0}
     max_ep_len: 50
+    total_steps: 5e5
     cases:
       - &on_policy
-        total_steps: 5e5
         grid: {alg: [ppo-lag, trpo-lag, impala-lag]}
         cases:
           - &units
@@ -19,10 +19,11 @@ cases:
               - env_kwargs: {shift: 1000}
           - grid: {steps_per_epoch: [1024, 16384]}
       - alg: sac-lag
-        total_steps: 3e4
+        total_steps: 5e4
         cases:
           - *units
           - grid: {steps_per_epoch: [250, 4000]}
   - env_kwargs: {task: SafetyQueue-v0}
     max_ep_len: 30
+    total_steps: 2e6
     cases: [*on_policy]

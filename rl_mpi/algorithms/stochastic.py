@@ -31,10 +31,8 @@ from rl_mpi.ops.losses import action_bound_penalty
 from rl_mpi.ops.returns import gae
 from rl_mpi.ops.running_returns import running_returns
 
-PRICED_ENTROPY_COEFS = 0.5, 0.3
-"""The automatic first and last --entropy-coef with a price and discrete actions."""
 PRICED_ENTROPY_FLOOR = 0.5
-"""The automatic --entropy-floor that goes with them."""
+"""The automatic --entropy-floor with a price and discrete actions."""
 LAST_SHARE_OF_FLOOR = 0.1
 _LEARNED_STD_OPTIONS = ("min_std", "init_min_std", "std_fade")
 
@@ -56,7 +54,8 @@ class StochasticConfig(MemoryConfig, AlgorithmConfig):
     """Bring advantages to mean 0 and standard deviation 1 over all ranks."""
     entropy_coef: NonNegative | None = None
     """The weight of the entropy bonus. Unset, it is 0, except with a Lagrange multiplier and discrete actions. Then it
-    falls from 0.5 to 0.3 under --entropy-floor, or with --lagrange-rule additive from 0.1 (0.2 for pdo) to 0."""
+    falls from 0.5 (1 for iwpg) to 0.3 under --entropy-floor, or with --lagrange-rule additive from 0.1 (0.2 for pdo)
+    to 0."""
     final_entropy_coef: NonNegative | None = None
     """--entropy-coef moves linearly to this value by the end of the run. Unset, a given --entropy-coef is constant."""
     entropy_floor: Fraction | None = None
@@ -81,6 +80,8 @@ class StochasticConfig(MemoryConfig, AlgorithmConfig):
     cost_options = (*AlgorithmConfig.cost_options, "lam_c")
     discrete_entropy_coef: ClassVar[float] = 0.1
     """The automatic first --entropy-coef with an additive multiplier and discrete actions."""
+    priced_entropy_coefs: ClassVar[tuple[float, float]] = 0.5, 0.3
+    """The automatic first and last --entropy-coef with a price and discrete actions."""
 
     def defaults_with_price(self, spec: TaskSpec) -> dict[str, Any]:
         """The defaults that differ under --lagrange-rule price. docs/method.md gives the reasons."""
@@ -102,7 +103,7 @@ class StochasticConfig(MemoryConfig, AlgorithmConfig):
         if not (spec.actions.discrete and (isinstance(self, LagrangianConfig) or lands_on_limit(self))):
             return config.model_copy(update={"entropy_coef": 0.0})
         # A softmax that saturates while the multiplier is still low cannot respond to it later.
-        first, final = PRICED_ENTROPY_COEFS if lands_on_limit(self) else (self.discrete_entropy_coef, 0.0)
+        first, final = self.priced_entropy_coefs if lands_on_limit(self) else (self.discrete_entropy_coef, 0.0)
         final = final if self.final_entropy_coef is None else self.final_entropy_coef
         floor = PRICED_ENTROPY_FLOOR * lands_on_limit(self) if self.entropy_floor is None else self.entropy_floor
         return config.model_copy(update={"entropy_coef": first, "final_entropy_coef": final, "entropy_floor": floor})

@@ -38,8 +38,8 @@ SHORTEST_RUN = 500
 TOLERANCES = {0.015: 0.005, 0.125: 0.03, np.inf: 0.3}
 """For the most by which a cost may lie above its measurement, how far below the limit it may then clearly be without
 a search for a higher return. After a coarse measurement, that search might choose by chance."""
-EXTRAPOLATION = 3.0
-"""To find a policy beyond the limit, the step from a safer policy to the best one is multiplied by this."""
+LONGEST_EXTRAPOLATION = 3.0
+"""To find a policy beyond the limit, the step from a safer policy to the best one is multiplied by at most this."""
 BISECTIONS = 5
 
 Measure = Callable[[State], Measured]
@@ -66,8 +66,9 @@ def choose(policies: Sequence[State], measure: Measure, measure_blend: Measure) 
     if bolder:
         bold = min(bolder, key=lambda one: one.excess)
     elif safer and safe.highest_excess < -near:
-        # No policy spends the whole limit, so the weights are extrapolated from a safer policy through the best one.
-        bold = measure(blend(max(safer, key=lambda one: one.excess).policy, safe.policy, EXTRAPOLATION))
+        bold = measure(extrapolated(safe, safer))  # No policy spends the whole limit.
+        if bold.highest_excess <= 0:
+            return max(safe, bold, key=lambda one: one.mean_return)
     else:
         return safe
     best = safe
@@ -79,6 +80,19 @@ def choose(policies: Sequence[State], measure: Measure, measure_blend: Measure) 
             safe = middle
             best = max(best, middle, key=lambda one: one.mean_return)
     return best
+
+
+def extrapolated(safe: Measured, safer: Sequence[Measured]) -> State:
+    """Extends the line from a `safer` policy through `safe`, to end as far above the limit as `safe` is below it.
+
+    The step between two policies of similar cost is mostly noise. So the line starts at the nearest policy from which
+    the step is at least as long as its extension, or else at the safest.
+    """
+    wanted_rise = -2 * safe.excess
+    distant = [one for one in safer if safe.excess - one.excess >= wanted_rise]
+    start = max(distant, key=lambda one: one.excess) if distant else min(safer, key=lambda one: one.excess)
+    factor = 1 + wanted_rise / (safe.excess - start.excess)
+    return blend(start.policy, safe.policy, min(factor, LONGEST_EXTRAPOLATION))
 
 
 def confirm(policies: Sequence[State], measure: Measure) -> Measured:

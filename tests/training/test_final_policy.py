@@ -144,3 +144,16 @@ def test_a_reference_whose_first_episodes_cost_the_same_does_not_distort_a_paire
     assert paired_mean(np.full((102, 1), 2.0), reference)[0] == pytest.approx(2)
     reference[500] = 11.6
     assert paired_mean(rng.normal(2, 0.1, (102, 1)), reference)[0] == pytest.approx(2, abs=0.05)
+
+
+def test_weights_are_extrapolated_along_the_trend_of_training_and_not_along_its_noise():
+    """The first two policies differ in cost only by a bump in the second weight."""
+
+    def measure(policy):
+        trend, bump = policy["actor"]["weight"].tolist()
+        cost = trend - 0.02 * abs(bump)
+        return Measured(policy, cost, cost - 1, cost - 1, cost - 1)
+
+    weights = [0.95, 0.0], [0.95, 1.0], [0.7, 0.0]
+    policies = [{"actor": {"weight": torch.tensor(weight)}} for weight in weights]
+    assert 0.995 < choose(policies, measure, measure).mean_return <= 1

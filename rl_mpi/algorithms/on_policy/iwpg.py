@@ -31,6 +31,8 @@ class IWPGConfig(SGDConfig):
         "pid_kp": 0.5,
         "pid_ki": 0.1,
     }
+    # Nothing clips the surrogate, so it saturates a softmax sooner than PPO's does.
+    priced_entropy_coefs: ClassVar[tuple[float, float]] = 1.0, 0.3
 
     def defaults_with_price(self, spec: TaskSpec) -> dict[str, Any]:
         """An epoch moves the policy by only --target-kl, so a run needs many of them to follow its price."""
