@@ -41,7 +41,7 @@ _TUNED_PPO_ON_HUMANOID: dict[str, Any] = {
 _TUNED_PPO_AMONG_OBSTACLES = {"gamma": 0.995}
 _TUNED_NOISE_AMONG_OBSTACLES = {"init_std": 0.5, "init_min_std": 0.0}
 """Among many obstacles, the usual noise alone breaks the limit, and the price rises until the robot does nothing."""
-_MARGIN_AMONG_BUTTONS = {"cost_margin": 0.1}
+_MARGIN_AMONG_BUTTONS = {"cost_margin": 0.15}
 """A few episodes there have most of the cost, and the policy without noise gets stuck in more of them."""
 
 
