@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
 from rl_mpi.algorithms.config import AlgorithmConfig, CriticDecayConfig
-from rl_mpi.constraints.config import lands_on_limit, learns_costs, limits_tail
+from rl_mpi.constraints.config import LagrangianConfig, lands_on_limit, learns_costs, limits_tail, uses_price
 from rl_mpi.core.names import imported_subclass
 from rl_mpi.core.options import (
     Count,
@@ -28,6 +28,8 @@ from rl_mpi.networks.mlp import Activation, Initialisation
 
 Frozen = Annotated[tuple[Literal["actor", "critic", "targets"], ...], BeforeValidator(several)]
 
+MOST_PRICE_GAIN_PER_EPOCH = 0.6
+"""With more integral gain in one epoch, the cost would swing above and below its target in turn, and never settle."""
 _UNUSED_WHEN_FROZEN = {
     "actor": ("pi_lr", "policy_delay"),
     "critic": ("vf_lr", "vf_lr_decay", "huber_delta", "critic_loss"),
@@ -108,7 +110,11 @@ class OffPolicyConfig(CriticDecayConfig, AlgorithmConfig):
         if is_scaled is None:
             is_scaled = lands_on_limit(self) and not self.needs_task_units
         config = super().resolved(spec, ranks)
-        return config.model_copy(update={"replay_sampling": sampling, "scale_rewards": is_scaled})
+        chosen: dict[str, Any] = {"replay_sampling": sampling, "scale_rewards": is_scaled}
+        is_gain_given = "price_ki" in self.model_fields_set or self.has_users_default("price_ki")
+        if isinstance(self, LagrangianConfig) and uses_price(self) and not is_gain_given:
+            chosen["price_ki"] = min(self.price_ki, round(MOST_PRICE_GAIN_PER_EPOCH * config.num_epochs, 1))
+        return config.model_copy(update=chosen)
 
     @property
     def needs_task_units(self) -> bool:
