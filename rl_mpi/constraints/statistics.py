@@ -12,7 +12,8 @@ The last line is the conditional value at risk (CVaR), as Rockafellar and Uryase
 """
 
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from copy import copy
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -46,6 +47,12 @@ class CostStatistic(SavedAttributes):
 
     def fit(self, costs: np.ndarray) -> None:
         """Adapts the statistic to a policy whose episodes have these [episode, cost] totals."""
+
+    def fitted_to(self, costs: np.ndarray) -> Self:
+        """A copy that `fit` has adapted to these totals. This statistic stays as it is."""
+        fitted = copy(self)
+        fitted.fit(costs)
+        return fitted
 
     def constrained_cost(self, costs: np.ndarray) -> np.ndarray:
         """The figure of these [episode, cost] totals that must be within the cost limit, in the costs' own units."""

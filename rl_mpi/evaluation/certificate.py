@@ -8,7 +8,6 @@ import logging
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from copy import copy
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -183,8 +182,7 @@ def decide(costs: np.ndarray, claim: Claim) -> Outcome:
         return "certified"
     # A CVaR is the mean of the statistic only at the best threshold. At any other, that mean may be above the limit
     # while the CVaR is not.
-    fitted = copy(claim.statistic)
-    fitted.fit(costs)
+    fitted = claim.statistic.fitted_to(costs)
     # This is the same test with the signs turned. It only saves time, so its bound may come from the sample.
     if any(
         betting.is_shown_below(-values, -limit, -min(values.min(), 0), GIVING_UP_CONFIDENCE)

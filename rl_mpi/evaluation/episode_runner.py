@@ -90,7 +90,7 @@ class EpisodeRunner:
         envs.reset_all(playing.tolist(), seeds)
         playing = playing[~envs.failed[playing]]
         num_batches = math.ceil((first_place + len(seeds)) / POLICY_BATCH_SIZE)
-        places = num_batches * POLICY_BATCH_SIZE
+        num_places = num_batches * POLICY_BATCH_SIZE
 
         @cache
         def generators(*kind: int) -> list[np.random.Generator]:
@@ -98,7 +98,7 @@ class EpisodeRunner:
             return [generator(seed, Purpose.ACTION_NOISE, *kind) for seed in seeds]
 
         def normal(rngs: Sequence[np.random.Generator], size: int) -> np.ndarray:
-            noise = np.zeros((places, size), dtype=np.float32)
+            noise = np.zeros((num_places, size), dtype=np.float32)
             noise[first_place + playing] = [rngs[row].standard_normal(size) for row in playing]
             return noise
 
@@ -109,7 +109,7 @@ class EpisodeRunner:
                     f"An episode of {envs.task.name} has not ended in {LONGEST_EPISODE} steps; set --max-ep-len."
                 )
             yield
-            observation = np.zeros((places, spec.observation_size), dtype=np.float32)
+            observation = np.zeros((num_places, spec.observation_size), dtype=np.float32)
             observation[first_place + playing] = envs.observation[playing]
             if self.observation_noise:
                 size = spec.task_observation_size  # This leaves out the remaining budget that --saute appends.

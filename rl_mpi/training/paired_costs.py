@@ -1,7 +1,6 @@
 """Measuring how far the costs of several similar policies lie from their target, on the same episodes."""
 
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,8 +96,7 @@ class PairedCosts:
 
     def _values(self, episodes: Episodes, fitted_to: Episodes | None = None) -> np.ndarray:
         """[episode, cost]: the statistic whose mean the constraint bounds."""
-        statistic = copy(self._constraint.statistic)
-        statistic.fit((fitted_to or episodes).costs)
+        statistic = self._constraint.statistic.fitted_to((fitted_to or episodes).costs)
         return statistic.of_episodes(episodes.costs)
 
 

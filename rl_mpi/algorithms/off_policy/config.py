@@ -29,7 +29,7 @@ from rl_mpi.networks.mlp import Activation, Initialisation
 Frozen = Annotated[tuple[Literal["actor", "critic", "targets"], ...], BeforeValidator(several)]
 
 MOST_PRICE_GAIN_PER_EPOCH = 0.6
-"""With more integral gain in one epoch, the cost would swing above and below its target in turn, and never settle."""
+"""With more integral gain in one epoch, the cost may swing above and below its target in turn, and never settle."""
 _UNUSED_WHEN_FROZEN = {
     "actor": ("pi_lr", "policy_delay"),
     "critic": ("vf_lr", "vf_lr_decay", "huber_delta", "critic_loss"),

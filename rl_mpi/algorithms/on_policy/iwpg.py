@@ -31,7 +31,7 @@ class IWPGConfig(SGDConfig):
         "pid_kp": 0.5,
         "pid_ki": 0.1,
     }
-    # Nothing clips the surrogate, so it saturates a softmax sooner than PPO's does.
+    # With the family's usual bonus, the softmax may saturate before the price has risen.
     priced_entropy_coefs: ClassVar[tuple[float, float]] = 1.0, 0.3
 
     def defaults_with_price(self, spec: TaskSpec) -> dict[str, Any]:
