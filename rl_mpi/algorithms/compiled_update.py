@@ -22,14 +22,18 @@ from rl_mpi.compiled.mlp import CompiledMLP
 from rl_mpi.core import jit
 from rl_mpi.experience.batch import Batch
 from rl_mpi.experience.replay import PrioritisedReplay, Replay
+from rl_mpi.experience.team_batch import TeamBatch
 from rl_mpi.networks.actors import CategoricalActor, GaussianActor
 from rl_mpi.networks.bounded_actors import ActionHead, SingleAgentActor, SquashedGaussianActor
 from rl_mpi.networks.critics import ActionCritic, Critics
 from rl_mpi.networks.custom import CustomNetwork
+from rl_mpi.networks.joint_actor import JointActor
 from rl_mpi.networks.mlp import MLP
+from rl_mpi.networks.per_agent import Inputs, PerAgentNetwork
 from rl_mpi.networks.recurrent import RecurrentNetwork
 from rl_mpi.networks.vision import ImageNetwork
 from rl_mpi.ops.distributions import Categorical, Gaussian
+from rl_mpi.ops.joint_policy import JointPolicy
 from rl_mpi.optim.optimisers import SGD, Adam, Optimiser, RMSprop, TorchOptimiser, require_finite_loss
 
 _OUTSIDE_THE_UPDATE = {"build", "after_epoch", "transform_rollout", "device"}
@@ -37,6 +41,7 @@ _OUTSIDE_THE_UPDATE = {"build", "after_epoch", "transform_rollout", "device"}
 
 _REPLACED_CLASSES = (
     *(MLP, GaussianActor, CategoricalActor, SingleAgentActor, SquashedGaussianActor, ActionHead, ActionCritic, Critics),
+    *(JointActor, PerAgentNetwork, Inputs, JointPolicy, TeamBatch),
     *(Gaussian, Categorical, Batch, Replay, PrioritisedReplay, Adam, RMSprop, SGD),
 )
 """The classes of which a compiled update leaves some methods uncalled."""

@@ -37,7 +37,7 @@ def patched_methods(some_class: type) -> list[str]:
 
 def is_unchanged(part: object) -> bool:
     """Whether a part, such as a network, has one of rl_mpi's classes, and no attribute in place of a method."""
-    if not is_built_in(type(part)):
+    if not (is_built_in(type(part)) or type(part) is nn.ModuleList):
         return False
     if any(callable(value) and hasattr(type(part), name) for name, value in vars(part).items()):
         return False

@@ -70,14 +70,16 @@ class JointActor(StochasticActor):
 
     def distribution(self, output: Tensor) -> JointPolicy:
         parts = [
-            Categorical(output[:, own], choices) if choices else Gaussian(output[:, own], self._log_std(agent).clone())
+            Categorical(output[:, own], choices)
+            if choices
+            else Gaussian(output[:, own], self.log_std_of(agent).clone())
             for agent, (own, choices) in enumerate(zip(self._columns, self._choices, strict=True))
         ]
         return JointPolicy(parts, self._columns, output.new_ones(output.shape[0], len(parts), dtype=torch.bool))
 
     def output_noise(self, noise: Tensor) -> Tensor:
         parts = [
-            gumbel(noise[..., own]) if choices else noise[..., own] * self._log_std(agent).detach().cpu().exp()
+            gumbel(noise[..., own]) if choices else noise[..., own] * self.log_std_of(agent).detach().cpu().exp()
             for agent, (own, choices) in enumerate(zip(self._columns, self._choices, strict=True))
         ]
         return torch.cat(parts, dim=-1)
@@ -94,9 +96,9 @@ class JointActor(StochasticActor):
 
     def agent_parameters(self, agent: int) -> list[nn.Parameter]:
         """The weights of one agent's policy."""
-        noise = [] if self._choices[agent] else [self._log_std(agent)]
+        noise = [] if self._choices[agent] else [self.log_std_of(agent)]
         weights = [*noise, *self.body.networks[self.body.network_indices[agent]].parameters()]
         return [weight for weight in weights if isinstance(weight, nn.Parameter)]
 
-    def _log_std(self, agent: int) -> Tensor:
+    def log_std_of(self, agent: int) -> Tensor:
         return getattr(self, self._log_std_names[self.body.network_indices[agent]])

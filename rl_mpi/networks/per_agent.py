@@ -61,7 +61,7 @@ class PerAgentNetwork(Network):
     ) -> None:
         super().__init__()
         self.networks = nn.ModuleList(networks)
-        self.network_indices, self._inputs, self._stored_at = network_indices, inputs, stored_at
+        self.network_indices, self.inputs, self._stored_at = network_indices, inputs, stored_at
         # Agents that share a network still have a memory each.
         self._states = consecutive_slices([networks[index].state_size for index in network_indices])
         self.state_size = self._states[-1].stop
@@ -95,4 +95,4 @@ class PerAgentNetwork(Network):
         return np.concatenate(states, axis=1)
 
     def _agents(self) -> zip:
-        return zip([self.networks[index] for index in self.network_indices], self._inputs, self._states, strict=True)
+        return zip([self.networks[index] for index in self.network_indices], self.inputs, self._states, strict=True)

@@ -38,6 +38,8 @@ def description(algorithm):
         *((alg, {}, COMPILED) for alg in ("ppo-pid", "iwpg", "impala", "appo-lag", "ddpg-per", "td3", "sac-lag")),
         ("cpo", {}, "the products with the Fisher matrix are compiled"),
         ("focops", {}, "The critics' update is compiled. The policy's runs in torch"),
+        ("mappo-lag", {}, COMPILED),
+        ("ippo", {"recurrent": "gru"}, "because of --recurrent"),
         ("maddpg", {}, "MADDPG has no compiled update"),
         ("ppo", {"compiled_update": False}, "because of --no-compiled-update"),
         ("sac", {"compiled": False}, "because of --no-compiled."),
@@ -54,7 +56,7 @@ def test_the_options_decide_which_update_runs(alg, options, expected):
     assert expected in description(build(small(alg, **options)))
 
 
-@pytest.mark.parametrize("alg", ["ppo", "cpo", "impala", "appo", "ddpg", "td3", "sac"])
+@pytest.mark.parametrize("alg", ["ppo", "mappo", "cpo", "impala", "appo", "ddpg", "td3", "sac"])
 def test_an_override_of_any_method_or_property_takes_the_torch_path(alg):
     algorithm, parent = build(small(alg)), lookup(alg).algorithm
     members = inspect.getmembers_static(parent, lambda member: inspect.isfunction(member) or type(member) is property)

@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 from rl_mpi.extend import fisher_vector_product
 from rl_mpi.mpi_tools import FlatParameters
 from tests.helpers import assert_close_states, build, leaves, next_batch, small, trained
+from tests.tasks import Team
 
 CONTINUOUS = ["tests.tasks:Drift", "tests.compiled.test_updates:Wide"]
+TEAM_TASKS = ["tests.tasks:Team", "tests.user_tasks:MaskedTeam", "tests.compiled.test_updates:Deserted"]
 DISCRETE = ["SafetyMineTwoCosts-v0", "tests.compiled.test_updates:Choices"]
 
 
@@ -36,6 +38,13 @@ class Choices(Wide):
     action_space = spaces.MultiDiscrete([3, 2])
 
 
+class Deserted(Team):
+    """Its episodes go on so long after one agent may have left that some minibatches have no step of that agent."""
+
+    def __init__(self, **options):
+        super().__init__(shortest=40, **options)
+
+
 def some(**choices):
     """Options, each of which is left out or has one of its choices."""
     return st.fixed_dictionaries({}, optional={name: st.sampled_from(values) for name, values in choices.items()})
@@ -52,9 +61,16 @@ NETWORKS = some(
 GAUSSIAN = st.sampled_from([{}, {"final_std": None}, {"final_std": None, "entropy_coef": 0.3, "bound_penalty": 0}])
 ON_POLICY = some(adv_estimation_method=["vtrace"], standardize_advantages=[False])
 OFF_POLICY = some(n_step=[3], huber_delta=[0.5], per_alpha=[0.7], policy_delay=[3], target_update_freq=[2])
+TEAMS = some(
+    share_parameters=[True],
+    clip_ratio=[0.02],
+    env_kwargs=[{"leaves": "terminated", "costs": 2}, {"leaves": "truncated"}],
+)
 OPTIONS = {
     "ppo": [ON_POLICY, some(clip_ratio=[0.02], pi_mini_batches=[1, 3])],
     "iwpg": [ON_POLICY],
+    "mappo": [ON_POLICY, TEAMS],
+    "ippo": [TEAMS],
     "trpo": [some(fisher_stride=[1, 3])],
     "impala": [some(rho_bar=[1.1], replay_proportion=[0.5], vf_coef=[2])],
     "appo": [st.sampled_from([{}, {"kl_coef": 2}, {"target_worker_clipping": 1}, {"adv_estimation_method": "gae"}])],
@@ -66,7 +82,8 @@ OPTIONS = {
 
 @st.composite
 def options_of(draw, alg):
-    env = draw(st.sampled_from(CONTINUOUS + ([] if alg == "sac" else DISCRETE)))
+    tasks = TEAM_TASKS if TEAMS in OPTIONS[alg] else CONTINUOUS + ([] if alg == "sac" else DISCRETE)
+    env = draw(st.sampled_from(tasks))
     options = small(alg + draw(st.sampled_from(["", "-lag"])), env=env)
     for strategy in NETWORKS, *OPTIONS[alg]:
         options |= draw(strategy)
@@ -75,7 +92,7 @@ def options_of(draw, alg):
     if options["alg"].endswith("-lag"):
         options["lagrange_init"] = 0.7
     if "buffer_size" not in options:
-        options |= draw(GAUSSIAN if env in CONTINUOUS else some(entropy_coef=[0.3]))
+        options |= draw(some(entropy_coef=[0.3]) if env in DISCRETE else GAUSSIAN)
     elif env in DISCRETE:
         options |= draw(some(gumbel_temperature=[0.5]))
     return options
@@ -109,12 +126,9 @@ def gradients_and_log(options, monkeypatch):
     return gradients, log, algorithm._active_kernels is not None
 
 
-@pytest.mark.parametrize("alg", [alg for alg in OPTIONS if alg != "trpo"])
-@settings(max_examples=10)
-@given(data=st.data())
-def test_every_gradient_and_logged_loss_is_that_of_autograd(alg, data):
+def assert_agrees_with_autograd(options):
     # Plain gradient descent does not magnify the rounding of a gradient that is nearly zero, as Adam does.
-    options = data.draw(options_of(alg)) | {"optimizer": "sgd", "pi_lr": 0.02}
+    options = options | {"optimizer": "sgd", "pi_lr": 0.02}
     monkeypatch = pytest.MonkeyPatch()
     gradients, log, is_compiled = gradients_and_log(options, monkeypatch)
     expected_gradients, expected_log, is_also_compiled = gradients_and_log(options | {"compiled": False}, monkeypatch)
@@ -125,6 +139,20 @@ def test_every_gradient_and_logged_loss_is_that_of_autograd(alg, data):
     assert list(log) == list(expected_log)
     for name, expected in expected_log.items():
         np.testing.assert_allclose(log[name], expected, rtol=1e-3, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("alg", [alg for alg in OPTIONS if alg != "trpo"])
+@settings(max_examples=10)
+@given(data=st.data())
+def test_every_gradient_and_logged_loss_is_that_of_autograd(alg, data):
+    assert_agrees_with_autograd(data.draw(options_of(alg)))
+
+
+@pytest.mark.parametrize("alg", ["mappo-lag", "ippo"])
+@pytest.mark.parametrize("env", TEAM_TASKS[1:])
+def test_a_team_with_a_shared_policy_and_an_agent_that_leaves_gets_the_gradients_of_autograd(alg, env):
+    team = {"env": env, "env_kwargs": {"leaves": "truncated", "costs": 2}, "share_parameters": True}
+    assert_agrees_with_autograd(small(alg, **team, entropy_coef=0.3))
 
 
 @settings(max_examples=10)

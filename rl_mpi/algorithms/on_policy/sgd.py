@@ -6,7 +6,6 @@ import numpy as np
 from torch import Tensor, nn
 
 from rl_mpi.algorithms.on_policy.base import OnPolicyAlgorithm, OnPolicyConfig, Shuffle, require_steps_for
-from rl_mpi.algorithms.on_policy.compiled import CompiledIWPG
 from rl_mpi.core.options import Count, NonNegative, Positive
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.batch import Batch
@@ -84,9 +83,8 @@ def sgd_update(
     If the loss is `regularised`, the entropy bonus and the penalty on leaving the action bounds are added to it.
     """
     config, compiled = algorithm.config, algorithm._active_kernels
-    is_compiled = (
-        isinstance(compiled, CompiledIWPG) and regularised and policy_loss == getattr(algorithm, "policy_loss", None)
-    )
+    is_own_loss = regularised and policy_loss == getattr(algorithm, "policy_loss", None)
+    is_compiled = is_own_loss and hasattr(compiled, "policy_step")
     lr = config.pi_lr * algorithm.lr_scale
     losses, passes = [], 0
     for rows_of_pass in algorithm.shuffled_passes(config.train_pi_iterations, config.pi_mini_batches, stage):
