@@ -43,6 +43,18 @@ _TUNED_NOISE_AMONG_OBSTACLES = {"init_std": 0.5, "init_min_std": 0.0}
 """Among many obstacles, the usual noise alone breaks the limit, and the price rises until the robot does nothing."""
 _MARGIN_AMONG_BUTTONS = {"cost_margin": 0.15}
 """A few episodes there have most of the cost, and the policy without noise gets stuck in more of them."""
+_TUNED_TEAM_ON_SPREAD: dict[str, Any] = {
+    # An action shows its effect within a few steps, and a longer horizon adds mostly the noise of the other agents.
+    "gamma": 0.9,
+    "lam": 0.3,
+    # The simulator is slow, so each of its steps is used in more updates, of larger networks.
+    "num_envs": 32,
+    "steps_per_epoch": 2048,
+    "hidden_sizes": [128, 128],
+    "train_pi_iterations": 6,
+    "train_v_iterations": 6,
+    "share_parameters": True,
+}
 
 
 def preset_options(config: type[AlgorithmConfig], options: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,6 +75,8 @@ def _tuned(options: Mapping[str, Any]) -> dict[str, Any]:
     if options["alg"].partition("-")[0] not in ("ppo", "mappo", "ippo"):
         return {}
     env = str(options.get("env"))
+    if env == "mpe/simple_spread-v4" and options["alg"] == "mappo":
+        return dict(_TUNED_TEAM_ON_SPREAD)
     if velocity_task := re.fullmatch(r"Safety(?:\dx\d)?(\w+)Velocity-v[01]", env):
         robot = velocity_task[1]
         tuned = _TUNED_PPO_ON_VELOCITY | (_TUNED_PPO_ON_HUMANOID if robot == "Humanoid" else {})
