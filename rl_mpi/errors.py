@@ -23,7 +23,9 @@ class SimulatorError(RuntimeError):
 class NoEffectError(UsageError):
     """An option was changed that has no effect beside the others."""
 
-    option: str
+    def __init__(self, message: str, option: str = "") -> None:
+        super().__init__(message)
+        self.option = option
 
 
 class Stopped(SystemExit):

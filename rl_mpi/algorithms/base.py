@@ -16,6 +16,7 @@ from rl_mpi.algorithms.budget import budget_share, with_budget
 from rl_mpi.algorithms.compiled_update import CompiledUpdate, choose_update
 from rl_mpi.algorithms.config import AlgorithmConfig, CriticDecayConfig
 from rl_mpi.algorithms.overrides import remember_methods
+from rl_mpi.algorithms.saving import gather_env_states, load_parts, require_finite_weights, restore_envs
 from rl_mpi.algorithms.subclass_checks import warn_of_unsaved_networks, warn_of_unused_hooks
 from rl_mpi.algorithms.validation import require_enough_memory, validate
 from rl_mpi.constraints.constraint import Constraint
@@ -24,7 +25,7 @@ from rl_mpi.core.devices import CPU
 from rl_mpi.core.names import imported
 from rl_mpi.core.seeding import Purpose, generator
 from rl_mpi.core.state import SavedValues, State, Stateful, on_cpu
-from rl_mpi.envs.seeded import LONGEST_REPLAY, SeededEnvs, staggered_lengths
+from rl_mpi.envs.seeded import SeededEnvs, staggered_lengths
 from rl_mpi.envs.task import Task, TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.collector import Collector
@@ -334,9 +335,7 @@ class PolicyGradientAlgorithm(ABC):
         """Raises rather than let a checkpoint of a broken state replace a good one."""
         if self.config.check_freq:
             self.check_replicas()
-        for name, part in self._parts.items():
-            if isinstance(part, nn.Module) and not all(weight.isfinite().all() for weight in part.parameters()):
-                raise FloatingPointError(f"The {name}'s weights are NaN or infinite. Try a lower learning rate.")
+        require_finite_weights(self._parts)
 
     def env_states(self) -> list[State]:
         """For each of this rank's environments, all state that belongs to it. A subclass adds its own."""
@@ -348,34 +347,19 @@ class PolicyGradientAlgorithm(ABC):
 
     def state_dict(self) -> State:
         """With the `replay_archive`, all that it takes to go on, on any number of ranks. Only rank 0 gets all."""
-        own_envs = dict(zip(self.collector.indices, self.env_states(), strict=True))
         return {
             "epoch": self.epoch,
             "replicated": {name: on_cpu(part.state_dict()) for name, part in self._parts.items()},
-            "envs": {index: state for envs in self.group.gather(own_envs) for index, state in envs.items()},
+            "envs": gather_env_states(self),
             "critics": self.critic_layout,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Only the `state` of rank 0 is read."""
         self.epoch, replicated = self.group.on_root(lambda: (state["epoch"], state["replicated"]))
-        for name, part in self._parts.items():
-            if name in replicated:
-                part.load_state_dict(replicated[name])
-            elif part is not self._saved_values:  # Format 1 does not have that.
-                raise UsageError(f"The checkpoint lacks {name}, so the algorithm has changed; use --init-from.")
+        load_parts(self._parts, replicated)
         self._set_budget()
-        ranks = range(self.group.size) if self.group.is_root else ()
-        shares = [[state["envs"][index] for index in self.env_indices(rank)] for rank in ranks]
-        lost_here = self.load_env_states(self.group.scatter(shares))
-        if not self.spec.seeds_each_copy:
-            log.info("The vector simulator cannot replay its episodes, so it starts fresh ones.")
-        elif lost := int(self.group.sum(len(lost_here))):
-            log.warning(
-                "%d environments start fresh episodes: theirs were longer than %d steps, or the simulator did "
-                "not repeat them from their seeds. The run goes on, but not exactly as an unbroken one.",
-                *(lost, LONGEST_REPLAY),
-            )
+        restore_envs(self, state)
 
     def close(self) -> None:
         """Closes the environments. A second call does nothing."""

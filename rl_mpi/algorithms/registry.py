@@ -142,5 +142,6 @@ def parse_config(options: Mapping[str, Any]) -> AlgorithmConfig:
                 "with --wrappers 'gymnasium.wrappers:FrameStackObservation(4)'."
             )
         if owners := [alg for alg, entry in ALGORITHMS.items() if name in entry.config.model_fields]:
-            raise NoEffectError(f"{flag(name)} does not apply to {options['alg']}, only to {', '.join(owners)}.")
+            message = f"{flag(name)} does not apply to {options['alg']}, only to {', '.join(owners)}."
+            raise NoEffectError(message, option=name)
     return config.parse(preset_options(config, options) | dict(options))

@@ -95,7 +95,7 @@ class StochasticConfig(MemoryConfig, AlgorithmConfig):
 
     def resolved(self, spec: TaskSpec, ranks: int) -> Self:
         defaults = self.defaults_with_price(spec) if lands_on_limit(self) else {}
-        unset = (name for name in defaults if name not in self.model_fields_set and not self.has_users_default(name))
+        unset = (name for name in defaults if not self.is_chosen_by_user(name))
         config = self.model_copy(update={name: defaults[name] for name in unset})
         config = super(StochasticConfig, config).resolved(spec, ranks)
         if self.entropy_coef is not None:

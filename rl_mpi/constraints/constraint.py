@@ -54,7 +54,6 @@ class Constraint:
         """Whether the algorithm tries to keep the limit."""
         self._window = config.cost_window if isinstance(config, ConstraintConfig) else None
         self._horizon = config.cost_horizon if isinstance(config, CostModelConfig) else None
-        self._warmup_steps = getattr(config, "lagrange_warmup", 0) * getattr(config, "steps_per_epoch", 0)
         num_costs = history.spec.num_costs
         self.statistic = cost_statistic(config, limit or [np.inf] * num_costs)
         self.limit = self.statistic.limit
@@ -143,7 +142,7 @@ class Constraint:
     def _multiplier_is_due(self) -> bool:
         """The additive rule waits for new episodes. The textbook's moves in every epoch after its warm-up."""
         if isinstance(self.multiplier, TextbookMultiplier):
-            return self._history.steps > self._warmup_steps
+            return self._history.steps > self.multiplier.warmup_steps
         return self._history.num_new_episodes > 0
 
     def _fit_threshold(self, statistic: ConditionalValueAtRisk) -> None:
@@ -217,6 +216,7 @@ def _make_multiplier(config: Options, limit: np.ndarray, target: np.ndarray) -> 
 def _textbook_multiplier(config: LagrangianConfig, num_costs: int) -> Multiplier:
     initial = [config.lagrange_init] * num_costs
     shared: dict[str, Any] = {"cap": config.lagrange_max, "steps": config.lagrange_steps}
+    shared["warmup_steps"] = config.lagrange_warmup * getattr(config, "steps_per_epoch", 0)
     if isinstance(config, PIDConfig):
         return SmoothedPIDMultiplier(initial, kp=config.pid_kp, ki=config.pid_ki, kd=config.pid_kd, **shared)
     assert isinstance(config, DualAscentConfig)

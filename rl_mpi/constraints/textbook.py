@@ -6,7 +6,7 @@ costs and epochs are like those that they were tuned on.
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,12 +18,13 @@ PID_SMOOTHING, PID_DELAY = 0.95, 10
 
 
 class TextbookMultiplier(Multiplier):
-    """In each update, λ takes `steps` steps within [0, cap]."""
+    """In each update, λ takes `steps` steps within [0, cap]. Updates begin after `warmup_steps` steps of the run."""
 
     adaptive = True
 
-    def __init__(self, initial: Sequence[float], *, cap: float, steps: int) -> None:
+    def __init__(self, initial: Sequence[float], *, cap: float, steps: int, warmup_steps: int = 0) -> None:
         super().__init__(initial)
+        self.warmup_steps = warmup_steps
         self._cap, self._steps = cap, steps
 
     def update(self, costs: np.ndarray) -> None:
@@ -40,8 +41,8 @@ class AdamMultiplier(TextbookMultiplier):
 
     saved: ClassVar = ("value", "count", "mean", "mean_square")
 
-    def __init__(self, initial: Sequence[float], *, lr: float, cap: float, steps: int) -> None:
-        super().__init__(initial, cap=cap, steps=steps)
+    def __init__(self, initial: Sequence[float], *, lr: float, **schedule: Any) -> None:
+        super().__init__(initial, **schedule)
         self._lr, self.count = lr, 0
         self.mean, self.mean_square = np.zeros((2, len(initial)))
 
@@ -60,8 +61,8 @@ class SmoothedPIDMultiplier(TextbookMultiplier):
 
     saved: ClassVar = ("value", "integral", "smoothed_error", "smoothed_costs")
 
-    def __init__(self, initial: Sequence[float], *, kp: float, ki: float, kd: float, cap: float, steps: int) -> None:
-        super().__init__(initial, cap=cap, steps=steps)
+    def __init__(self, initial: Sequence[float], *, kp: float, ki: float, kd: float, **schedule: Any) -> None:
+        super().__init__(initial, **schedule)
         self._kp, self._ki, self._kd = kp, ki, kd
         self.integral, self.smoothed_error = self.value.copy(), np.zeros(len(initial))
         self.smoothed_costs = np.zeros((PID_DELAY, len(initial)))

@@ -227,6 +227,10 @@ class Options(BaseModel):
         users_classes = (base for base in cls.__mro__ if issubclass(base, Options) and not is_built_in(base))
         return any({*get_annotations(base), *vars(base)}.intersection(names) for base in users_classes)
 
+    def is_chosen_by_user(self, name: str) -> bool:
+        """Returns whether an option was given, or has its default from a subclass from outside rl_mpi."""
+        return name in self.model_fields_set or self.has_users_default(name)
+
     def refuse_changed(self, *names: str, because: str) -> None:
         """Raises a `UsageError` if one of the named options, which would have no effect, differs from its default.
 
@@ -235,9 +239,7 @@ class Options(BaseModel):
         """
         for name in names:
             if name in type(self).model_fields and not self.is_default(name):
-                error = NoEffectError(f"{flag(name)} has no effect {because}.")
-                error.option = name
-                raise error
+                raise NoEffectError(f"{flag(name)} has no effect {because}.", option=name)
 
     def is_default(self, name: str) -> bool:
         """Returns whether an option has the default of this class, or that of a class which it extends.

@@ -111,8 +111,7 @@ class OffPolicyConfig(CriticDecayConfig, AlgorithmConfig):
             is_scaled = lands_on_limit(self) and not self.needs_task_units
         config = super().resolved(spec, ranks)
         chosen: dict[str, Any] = {"replay_sampling": sampling, "scale_rewards": is_scaled}
-        is_gain_given = "price_ki" in self.model_fields_set or self.has_users_default("price_ki")
-        if isinstance(self, LagrangianConfig) and uses_price(self) and not is_gain_given:
+        if isinstance(self, LagrangianConfig) and uses_price(self) and not self.is_chosen_by_user("price_ki"):
             chosen["price_ki"] = min(self.price_ki, round(MOST_PRICE_GAIN_PER_EPOCH * config.num_epochs, 1))
         return config.model_copy(update=chosen)
 
