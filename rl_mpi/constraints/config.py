@@ -71,7 +71,7 @@ class LagrangianConfig(ConstraintConfig):
     textbook is the rule of the published baselines. It takes the additive rule's options, in the cost's own units."""
     price_ki: NonNegative = 12.0
     """The price's integral gain. Over the whole run, a steady error would add this times itself to its logarithm.
-    An off-policy algorithm's default is at most 0.6 times the number of epochs."""
+    An off-policy algorithm's default is at most 0.6 times the number of epochs, and maddpg's at most 6."""
     price_kp: NonNegative = 1.0
     """The price's proportional gain. The price is multiplied by the ratio of cost to target, to this power."""
     margin_errors: NonNegative = 2.0

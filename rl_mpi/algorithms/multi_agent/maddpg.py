@@ -1,6 +1,5 @@
 """Multi-agent deep deterministic policy gradient: maddpg, maddpg-lag and maddpg-pid."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, ClassVar
 
@@ -42,7 +41,7 @@ class MADDPGConfig(DeterministicConfig):
     multi_agent = True
     # A team responds to a new price slowly. With the family's gain, the price runs far ahead of the cost, until the
     # actors follow little but the errors of the cost's critics.
-    multiplier_defaults: ClassVar[Mapping[str, float]] = {**DeterministicConfig.multiplier_defaults, "price_ki": 6.0}
+    highest_price_gain: ClassVar[float] = 6.0
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         visibility_matrix(self.critic_visible_actors, spec)

@@ -87,6 +87,8 @@ class OffPolicyConfig(CriticDecayConfig, AlgorithmConfig):
     """What prioritised replay adds to each error, so that every transition keeps a chance of being replayed."""
 
     usual_num_envs: ClassVar[int] = 4
+    highest_price_gain: ClassVar[float] = math.inf
+    """A cap on the default of --price-ki."""
     # An epoch's hundreds of updates respond to a new multiplier almost in full, so it can move faster. For the
     # same reason, a high proportional gain would make it overshoot, up and down, in every epoch.
     multiplier_defaults: ClassVar[Mapping[str, float]] = {
@@ -112,7 +114,8 @@ class OffPolicyConfig(CriticDecayConfig, AlgorithmConfig):
         config = super().resolved(spec, ranks)
         chosen: dict[str, Any] = {"replay_sampling": sampling, "scale_rewards": is_scaled}
         if isinstance(self, LagrangianConfig) and uses_price(self) and not self.is_chosen_by_user("price_ki"):
-            chosen["price_ki"] = min(self.price_ki, round(MOST_PRICE_GAIN_PER_EPOCH * config.num_epochs, 1))
+            gain_for_length = round(MOST_PRICE_GAIN_PER_EPOCH * config.num_epochs, 1)
+            chosen["price_ki"] = min(self.price_ki, gain_for_length, self.highest_price_gain)
         return config.model_copy(update=chosen)
 
     @property

@@ -163,3 +163,12 @@ def test_the_team_ends_at_its_constrained_optimum(tmp_path, alg):
     best = (6 - matching * (1 - 0.5**0.5) ** 2) / 3  # The switch earns 1 a step; the mean is over agents.
     assert report["return_mean"] > 0.9 * best
     assert report["cost_mean"][0] < 1.1 * matching / 2
+
+
+@pytest.mark.parametrize(
+    ("options", "gain"),
+    [({}, 6), ({"price_ki": 30}, 30), ({"price_ki": 30, "lagrange_rule": "additive"}, 30)],
+    ids=["default", "given", "unused, as an older config.json has it"],
+)
+def test_the_price_has_a_lower_gain_than_a_single_agents(options, gain):
+    assert build(small("maddpg-lag", total_steps=100_000, **options)).config.price_ki == gain
