@@ -26,7 +26,8 @@ class PolicyHead:
         self.learned_log_std = slice(0)
         """Where the flat buffer holds log_std. The slice is empty unless that is learned."""
         if log_std is not None and self.learns_std:
-            self.learned_log_std = slice(log_std.storage_offset(), log_std.storage_offset() + actions.size)
+            start = int(log_std.storage_offset())
+            self.learned_log_std = slice(start, start + actions.size)
 
     def rows(self, output: np.ndarray) -> Any:
         """Returns the `PolicyRows` for an `output` that is already masked."""
