@@ -9,4 +9,3 @@ cases:
   - {alg: maddpg, env: mpe/simple_speaker_listener-v4, total_steps: 1e5}
   - {alg: maddpg, env: mpe/simple_spread-v4, total_steps: 2e5}
   - {alg: td3-pid, env: SafetyHalfCheetahVelocity-v1, total_steps: 3e5}
-  - {alg: maddpg-lag, env: SafetySpread-v0, total_steps: 3e5}
