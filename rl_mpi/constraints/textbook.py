@@ -18,7 +18,10 @@ PID_SMOOTHING, PID_DELAY = 0.95, 10
 
 
 class TextbookMultiplier(Multiplier):
-    """In each update, λ takes `steps` steps within [0, cap]. Updates begin after `warmup_steps` steps of the run."""
+    """In each update, λ takes `steps` steps within [0, cap].
+
+    It keeps its first value until the run has taken `warmup_steps` environment steps.
+    """
 
     adaptive = True
 

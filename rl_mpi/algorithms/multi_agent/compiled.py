@@ -82,7 +82,8 @@ class CompiledMAPPO(CompiledUpdate):
         gradient[:] = 0
         for agent in np.flatnonzero(acting.any(axis=0)):
             head, own, acts = self._heads[agent], self._columns[agent], acting[:, agent]
-            share = float(acts.mean())  # The kernels average over the agent's rows, and the loss does over all rows.
+            # The kernels average over the rows in which the agent acts. This share turns that into a mean over all.
+            share = float(acts.mean())
             policy, own_action = head.rows(output[acts, own]), action[acts, own]
             ratio = np.exp(policy.log_prob(own_action) - old_log_prob[acts, agent])
             surrogate, slope = clipped_surrogate(ratio, share * advantage[acts, agent], float(self.config.clip_ratio))
