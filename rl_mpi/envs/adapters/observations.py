@@ -178,7 +178,10 @@ def _warn_if_outside(array: np.ndarray, space: spaces.Box, what: str, task_warni
     numbers = array.astype(float)
     if not np.isfinite(numbers).all():  # The caller refuses these.
         return
-    outside = ~np.isclose(numbers, numbers.clip(space.low, space.high))
+    nearest = numbers.clip(space.low, space.high)
+    outside = numbers != nearest
+    if outside.any():  # An observation may cross a bound by a rounding error.
+        outside = ~np.isclose(numbers, nearest)
     if np.dtype(space.dtype).kind != "f":
         outside |= numbers != numbers.round()
     if outside.any():
