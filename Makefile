@@ -12,6 +12,7 @@ export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 
 # What `make test` covers. `make test-all` widens each.
 SELECT := -m 'not slow'
+UNIT_SECONDS := 1200
 MPI_RANKS := 3
 OPENMPI_JOBS := SIGUSR1
 OPENMPI_TESTS := not (any_number_of_ranks or test_examples)
@@ -59,6 +60,7 @@ compare: install
 test: lint docs test-unit test-mpi $(if $(shell command -v mpirun.openmpi),test-openmpi)
 
 test-all: SELECT :=
+test-all: UNIT_SECONDS := 3600
 test-all: MPI_RANKS := 2 3
 test-all: OPENMPI_JOBS := signal or (ppo and (raises or killed))
 test-all: OPENMPI_TESTS := not test_examples
@@ -72,7 +74,7 @@ lint: install
 	lint-imports
 
 test-unit: install
-	timeout 1200 pytest --quiet --numprocesses 2 $(SELECT)
+	timeout $(UNIT_SECONDS) pytest --quiet --numprocesses 2 $(SELECT)
 
 test-mpi: install
 	for ranks in $(MPI_RANKS); do timeout 400 mpirun -np $$ranks $(PYTEST_ON_RANKS) tests/mpi || exit; done

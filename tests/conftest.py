@@ -1,5 +1,6 @@
 import gc
 import os
+from collections import Counter
 from contextlib import nullcontext
 
 import hypothesis
@@ -15,6 +16,16 @@ torch.set_num_threads(1)
 threadpoolctl.threadpool_limits(1)
 # No tracker may contact any host.
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", MLFLOW_DISABLE_TELEMETRY="true")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before pytest selects the tests by their marks.
+def pytest_collection_modifyitems(items):
+    cases = Counter()
+    for item in items:
+        if mark := item.get_closest_marker("slow_after"):
+            cases[item.function] += 1
+            if cases[item.function] > mark.args[0]:
+                item.add_marker("slow")
 
 
 def pytest_collection_finish():

@@ -36,6 +36,7 @@ def test_the_readme(tmp_path):
     assert len((tmp_path / "runs/goal/costs.csv").read_text().split()) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["costs", "vector-simulators", "masks", "memory", "isolation"])
 def test_the_pages_on_users_tasks(page, tmp_path):
     follow(f"docs/{page}.md", tmp_path)
@@ -73,11 +74,13 @@ def test_the_list_names_algorithms_and_tasks(capsys):
     assert {"ddpg-per", "cpo", "SafetySpread-v0"} <= set(capsys.readouterr().out.split())
 
 
+@pytest.mark.slow
 def test_the_benchmark_starts():
     job = launch("experiments/bench.py", "--only", "ddpg", "--repeats", 1, "--scale", 0.02)
     assert re.search(r"Stable-Baselines3 \| [\d,.]+", job.stdout), job.stderr
 
 
+@pytest.mark.slow
 def test_a_wheel_holds_the_whole_package_and_trains_outside_the_checkout(tmp_path):
     (source := tmp_path / "source").mkdir()
     subprocess.run(

@@ -10,7 +10,7 @@ import torch
 from rl_mpi import Run, Stopped, UsageError, extend, fit
 from rl_mpi.extend import DDPG, IMPALA, PPO, TD3
 from rl_mpi.tasks.fuel import best_return
-from tests.helpers import ROOT, build, last, progress, small, trained, weights
+from tests.helpers import ROOT, build, last, progress, slow, small, trained, weights
 from tests.research_methods import EXAMPLES, SNIPPETS, STOCK, SUBCLASSES
 
 HERE = "tests.test_research_api"
@@ -59,7 +59,7 @@ def test_every_built_in_algorithm_can_be_subclassed():
     assert len(STOCK) == 24
 
 
-@pytest.mark.parametrize("alg", [*EXAMPLES, *SNIPPETS, *SUBCLASSES])
+@pytest.mark.parametrize("alg", [*EXAMPLES, *map(slow, SNIPPETS), SUBCLASSES[0], *map(slow, SUBCLASSES[1:])])
 def test_a_method_resumes_exactly_with_all_that_it_has_added(alg, tmp_path):
     options = small(alg, progress="quiet", eval_episodes=0)
     with pytest.raises(Stopped):
@@ -81,9 +81,8 @@ def test_an_example_is_short_and_imports_nothing_private(alg):
     assert len(source.splitlines()) < 60
 
 
-@pytest.mark.parametrize(
-    ("alg", "steps"), [(EXAMPLES[0], 1.5e5), pytest.param(EXAMPLES[1], 3e5, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("alg", "steps"), [(EXAMPLES[0], 1.5e5), (EXAMPLES[1], 3e5)])
 def test_an_on_policy_example_learns_the_ring_within_its_limit(alg, steps, tmp_path):
     """Plain ppo has a cost above 100 there, and standing still earns nothing."""
     report = fit(alg, "SafetyRing-v0", total_steps=steps, run_dir=tmp_path, progress="quiet").evaluate(episodes=32)

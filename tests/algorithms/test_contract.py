@@ -10,10 +10,15 @@ from rl_mpi.algorithms.registry import ALGORITHMS
 from rl_mpi.reporting.progress import as_row
 from tests.helpers import actions_of, build, leaves, progress, restore, slow, small, trained, weights, whole_state
 
-ONE_PID_A_FAMILY = {"ppo-pid", "trpo-pid", "appo-pid", "td3-pid", "maddpg-pid"}
-every_algorithm = pytest.mark.parametrize(
-    "alg", [slow(alg) if alg.endswith("-pid") and alg not in ONE_PID_A_FAMILY else alg for alg in ALGORITHMS]
-)
+ONE_OF_EACH_CLASS = {entry.algorithm: alg for alg, entry in ALGORITHMS.items()}.values()
+ONE_OF_EACH_FAMILY = "ppo-lag", "cpo", "impala", "sac-lag", "maddpg-pid", "mappo"
+
+
+def algorithms(quick):
+    return pytest.mark.parametrize("alg", [alg if alg in quick else slow(alg) for alg in ALGORITHMS])
+
+
+every_algorithm = algorithms(quick=ONE_OF_EACH_CLASS)
 CONSTRAINED = [alg for alg, entry in ALGORITHMS.items() if "cost_penalty" not in entry.config.model_fields]
 
 
@@ -34,7 +39,7 @@ def test_saved_state_continues_exactly(alg):
     assert leaves(whole_state(restored)) == leaves(whole_state(unbroken))
 
 
-@every_algorithm
+@algorithms(quick=ONE_OF_EACH_FAMILY)
 def test_a_run_saves_the_policy_that_it_trained(alg, tmp_path):
     options = small(alg)
     fit(**options, run_dir=tmp_path, progress="quiet")

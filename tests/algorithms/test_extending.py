@@ -4,7 +4,7 @@ import torch
 
 from rl_mpi import Run, Stopped, UsageError, fit, load_policy
 from rl_mpi.extend import PPO, Multiplier
-from tests.helpers import build, last, progress, run, small, trained, weights
+from tests.helpers import build, last, progress, run, slow, small, trained, weights
 
 PARTS = {
     "network": "custom_network:Residual",
@@ -42,10 +42,9 @@ def options_for(alg, name):
 @pytest.mark.parametrize(
     ("alg", "name"),
     [
-        (alg, name)
+        (alg, name) if alg == "cpo" else slow(alg, name)
         for alg in ("cpo", "appo-pid", "maddpg-lag")
-        for name in PARTS
-        if name in ("network", "optimizer", "critic_loss")
+        for name in ("network", "optimizer", "critic_loss")
     ]
     + [("ppo-lag", "multiplier"), ("td3", "replay"), ("sac", "critic_network")],
 )

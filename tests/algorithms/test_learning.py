@@ -33,7 +33,7 @@ def throttle(alg, epochs, **options):
     return algorithm.spec.actions.decode(actions_of(actor, torch.zeros(1, 1)).detach().numpy()).item()
 
 
-@pytest.mark.parametrize("alg", ["ppo-pid", "impala-lag", "appo-pid", *map(slow, ["iwpg-lag", "iwpg-pid", "ppo-lag"])])
+@pytest.mark.parametrize("alg", ["ppo-pid", *map(slow, ["impala-lag", "appo-pid", "iwpg-lag", "iwpg-pid", "ppo-lag"])])
 @pytest.mark.parametrize(("limit", "best_action", "epochs"), [(0.3, 0.3, 240), (5.0, 1.0, 40)])
 def test_stops_at_the_limit_only_when_it_binds(alg, limit, best_action, epochs):
     assert throttle(alg, epochs, cost_limit=limit) == pytest.approx(best_action, abs=0.05)
@@ -63,6 +63,7 @@ def delayed_return(**options):
     return played(algorithm, stochastic=True).returns.mean()
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "options", [{}, {"adv_estimation_method": "plain"}, {"adv_estimation_method": "vtrace"}, {"shared_weights": True}]
 )
@@ -74,7 +75,8 @@ def test_without_discounting_the_future_in_it_is_not():
     assert delayed_return(gamma=0) < 0.75
 
 
-@pytest.mark.parametrize("alg", ["ddpg-per-lag", "sac-lag", slow("td3-pid")])
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize("alg", ["ddpg-per-lag", "sac-lag", "td3-pid"])
 def test_off_policy_learners_spend_a_fuel_budget_as_the_optimum_does(alg):
     """Smaller and faster than the defaults, which experiments/sweeps runs."""
     quick = {"hidden_sizes": (32, 32), "batch_size": 32, "pi_lr": 0.003, "vf_lr": 0.005, "tau": 0.05, "gamma": 0.95}

@@ -13,7 +13,7 @@ CONFIGS = {alg: ALGORITHMS[alg].config for alg in family(OnPolicyAlgorithm)}
 CONSTRAINED = [
     alg for alg, config in CONFIGS.items() if "cost_margin" in config.model_fields and not config.multi_agent
 ]
-ONE_OF_A_KIND = {"cpo", "pcpo", "focops", "cup", "p3o", "iwpg-lag", "trpo-lag", "npg-pid", "ipo", "crpo", "c-trpo"}
+QUICK_CASES = {"cpo", "focops", "p3o", "trpo-lag"}
 QUICK = {
     "num_envs": 100,
     "steps_per_epoch": 1000,
@@ -44,24 +44,22 @@ def outcome(alg, env="SafetyMine-v0", **options):
     return mine.START @ value
 
 
-@pytest.mark.parametrize(
-    "alg", [alg if alg in ONE_OF_A_KIND else slow(alg) for alg in CONSTRAINED if alg != "lag-trpo"]
-)
+@pytest.mark.parametrize("alg", [alg if alg in QUICK_CASES else slow(alg) for alg in CONSTRAINED if alg != "lag-trpo"])
 def test_comes_near_the_constrained_optimum(alg):
     ore, dust, _ = outcome(alg, **({"lagrange_lr": 0.3} if alg == "cup" else {}))
     assert ore > 0.9 * mine.optimum([4])[0]
     assert dust < 1.1 * 4
 
 
-@pytest.mark.parametrize(
-    "alg", ["cpo", "trpo-lag", slow("pcpo"), slow("p3o"), slow("ipo"), slow("crpo"), slow("c-trpo")]
-)
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize("alg", ["cpo", "trpo-lag", "pcpo", "p3o", "ipo", "crpo", "c-trpo"])
 def test_holds_two_limits_at_once(alg):
     ore, *costs = outcome(alg, env="SafetyMineTwoCosts-v0")
     assert ore > 0.9 * mine.optimum([4, 2])[0]
     assert (costs < 1.1 * np.array([4, 2])).all()
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("alg", "limit"), [("cpo", 20), ("p3o", 20), ("cup", 20), ("trpo", 4)])
 def test_a_limit_that_does_not_bind_or_is_not_held_leaves_the_free_optimum(alg, limit):
     ore, dust, _ = outcome(alg, cost_limit=limit, total_steps=30_000)
@@ -69,6 +67,7 @@ def test_a_limit_that_does_not_bind_or_is_not_held_leaves_the_free_optimum(alg, 
     assert dust > 2 * 4
 
 
+@pytest.mark.slow
 def test_cup_with_its_defaults_gives_up_reward_where_the_cost_rises_with_it():
     history = trained({"alg": "cup", "env": "SafetyMine-v0", "total_steps": 150_000, "num_envs": 64}).history
     assert history.latest().costs.mean() < 1.1 * 4

@@ -204,16 +204,16 @@ def changes_the_policy(alg, name, value, needs):
     return not all(map(torch.equal, before, after))
 
 
-def is_repeat(alg, name):
-    """These algorithms run the same code for their family's options as others do."""
-    return alg in ("ippo", "ipo", "crpo", "c-trpo", "macpo") and name in ALGORITHMS["iwpg"].config.model_fields
+# The quick tests try each option on one algorithm.
+QUICK_CASES = {name: (alg, name) for alg, name in cases()}.values()
 
 
-@pytest.mark.parametrize(("alg", "name"), [slow(*case) if is_repeat(*case) else case for case in cases()])
+@pytest.mark.parametrize(("alg", "name"), [case if case in QUICK_CASES else slow(*case) for case in cases()])
 def test_an_option_changes_the_policy(alg, name):
     assert changes_the_policy(alg, name, *CHANGES[name])
 
 
+@pytest.mark.slow_after(8)
 @pytest.mark.parametrize("alg", sorted({alg for alg, _ in cases()}))
 def test_an_option_at_its_default_does_not(alg):
     assert not changes_the_policy(alg, "seed", 0, {"gamma": 0.9})

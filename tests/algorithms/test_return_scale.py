@@ -17,6 +17,7 @@ def scale(alg, rollout_length, steps=512, **options):
     ).return_scale.scale.numpy()
 
 
+@pytest.mark.slow_after(1)
 @both_families
 def test_the_return_scale_is_the_same_for_rollouts_of_16_256_and_512_steps(alg):
     returns = np.cumsum([1, 0.5] * np.power([0.99, 0.9], np.arange(128)[:, None]), axis=0)
@@ -34,6 +35,7 @@ def test_with_rollouts_of_256_steps_both_settings_give_the_same_scale(alg):
     np.testing.assert_array_equal(scale(alg, 256), scale(alg, 256, return_scaling="rollout"))
 
 
+@pytest.mark.slow_after(1)
 @both_families
 def test_with_return_scaling_rollout_it_grows_with_the_rollout(alg):
     short, long = (scale(alg, rollout_length, return_scaling="rollout")[0] for rollout_length in (16, 256))

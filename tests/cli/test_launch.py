@@ -16,7 +16,7 @@ from experiments.kills import family_of
 from rl_mpi import Run, fit
 from rl_mpi.cli.command import run_command
 from rl_mpi.cli.doctor import doctor
-from tests.helpers import ROOT, command, flags, launch, progress, slow, small
+from tests.helpers import ROOT, command, flags, launch, progress, small
 
 
 def test_bad_input_gets_one_message_from_one_rank(tmp_path):
@@ -26,6 +26,7 @@ def test_bad_input_gets_one_message_from_one_rank(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("alg", "ranks", "fault", "message"),
     [
@@ -35,8 +36,8 @@ def test_bad_input_gets_one_message_from_one_rank(tmp_path):
             "raises",
             r"Rank 1 of 2 failed.*simulator crashed\nIt happened in environment 2 of tests.tasks:Faulty",
         ),
-        slow("impala", 3, "raises", r"Rank 1 of 3 failed.*simulator crashed\nIt happened in environment 0 "),
-        slow("ppo", 2, "observation", r"Rank 1 of 2 failed.*infinite observation came from environment 2 of tests"),
+        ("impala", 3, "raises", r"Rank 1 of 3 failed.*simulator crashed\nIt happened in environment 0 "),
+        ("ppo", 2, "observation", r"Rank 1 of 2 failed.*infinite observation came from environment 2 of tests"),
         ("td3", 2, "loss", r"Rank \d of 2 failed.*loss is .*td3 on tests.tasks:Faulty"),
         ("ppo", 2, "diverges", r"Rank 1 differs from rank 0 in .*ppo on tests.tasks:Faulty"),
         ("ppo", 2, "hangs", r"Rank 1 of 2 failed: environment 2 of tests.tasks:Faulty has not answered.*in step"),
@@ -59,6 +60,7 @@ def test_a_fault_on_one_rank_ends_the_job_and_leaves_a_good_checkpoint(alg, rank
     assert Run(tmp_path / "run").evaluate(episodes=1)["epoch"] >= 4
 
 
+@pytest.mark.slow
 def test_a_full_disk_ends_the_job(tmp_path):
     fit(**small("ppo", hidden_sizes=(64, 64)), run_dir=tmp_path, progress="quiet")
     # No file may grow to the size of a state. The limit is set after MPI has made its files of shared memory.
@@ -75,9 +77,8 @@ def test_a_full_disk_ends_the_job(tmp_path):
     assert len(progress(tmp_path)) == 6
 
 
-@pytest.mark.parametrize(
-    "number", [signal.SIGUSR1, signal.SIGTERM, slow(signal.SIGINT)], ids=lambda number: number.name
-)
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
 def test_a_signal_to_the_launcher_saves_the_run_and_says_how_to_go_on(number, tmp_path):
     if number != signal.SIGUSR1 and "MPIRUN" in os.environ:
         pytest.skip("Open MPI's launcher kills the ranks a second after these signals")
@@ -93,6 +94,7 @@ def test_a_signal_to_the_launcher_saves_the_run_and_says_how_to_go_on(number, tm
     assert Run(directory).evaluate(episodes=1)["epoch"] == len(progress(directory))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.skipif(
     not shutil.which("mpirun.openmpi") or not (Path(sys.prefix) / "bin/mpirun").exists(),
     reason="needs both MPIs",
@@ -113,12 +115,14 @@ def test_a_launcher_and_a_library_of_two_real_mpis_are_refused(launcher, library
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_launcher_of_another_mpi_is_refused(tmp_path):
     job = launch("-m", "rl_mpi.train", *flags(small("ppo", run_dir=tmp_path / "run")), MV2_COMM_WORLD_SIZE="2")
     assert job.returncode == 2
     assert "each process would train alone" in job.stderr
 
 
+@pytest.mark.slow
 def test_the_doctor_tries_a_real_job_even_on_macos(capsys, monkeypatch):
     monkeypatch.delattr(os, "sched_getaffinity", raising=False)
     assert run_command(doctor, []) == 0

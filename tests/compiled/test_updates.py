@@ -168,6 +168,7 @@ def test_the_fisher_product_is_that_of_autograd(options):
     np.testing.assert_allclose(fisher_vector_product(algorithm, steps)(v), expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow_after(5)
 @pytest.mark.parametrize(
     "alg", ["ppo-lag", "iwpg", "focops", "cpo", "trpo-lag", "impala-pid", "appo", "ddpg-per-lag", "td3-pid", "sac-lag"]
 )

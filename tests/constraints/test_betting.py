@@ -24,6 +24,7 @@ def test_the_upper_bound_is_the_lowest_limit_that_passes_and_lies_above_the_exac
     assert 1 - 0.05 ** (1 / 300) < bound < 1.4 * (1 - 0.05 ** (1 / 300))
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("name", SHAPES)
 def test_a_mean_just_above_the_limit_is_rarely_certified_and_half_the_limit_mostly_is(name):
     (shape, bound), rng = SHAPES[name], np.random.default_rng(0)

@@ -5,17 +5,17 @@ from gymnasium import spaces
 
 from rl_mpi import load_policy
 from rl_mpi.tasks.loading import load_task
-from tests.helpers import run, run_cli
+from tests.helpers import run, run_cli, slow
 
 
 @pytest.mark.parametrize(
     ("alg", "env", "options"),
     [
-        ("ppo", "tests.tasks:Throttle", {"saute": True, "cost_limit": 2, "pi_lr": 0.1}),
+        slow("ppo", "tests.tasks:Throttle", {"saute": True, "cost_limit": 2, "pi_lr": 0.1}),
         ("td3-lag", "tests.tasks:Throttle", {"constraint": "cvar", "cost_limit": 2, "pi_lr": 0.1}),
-        ("sac", "Pendulum-v1", {}),
-        ("impala", "tests.envs.adapters.test_third_party:Guess", {}),
-        ("td3", "tests.envs.adapters.test_third_party:Spot", {}),
+        slow("sac", "Pendulum-v1", {}),
+        slow("impala", "tests.envs.adapters.test_third_party:Guess", {}),
+        slow("td3", "tests.envs.adapters.test_third_party:Spot", {}),
         ("maddpg", "tests.tasks:Team", {}),
     ],
 )
@@ -38,6 +38,7 @@ def test_the_onnx_file_acts_as_the_policy_does(alg, env, options, tmp_path):
         np.testing.assert_allclose(model.run([name], inputs)[0], actions, atol=1e-5)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 def test_the_state_and_the_mask_are_inputs_and_the_file_follows_an_episode_as_the_policy_does(cell, tmp_path):
     run(tmp_path, env="tests.user_tasks:Doors", cost_limit=1, recurrent=cell, memory_size=6, pi_lr=0.1)

@@ -60,6 +60,7 @@ def test_both_carry_over_to_evaluation_and_the_loaded_policy(tmp_path):
             policy.act([1], spent=spent)
 
 
+@pytest.mark.slow
 def test_saute_keeps_single_episodes_within_the_limit_and_the_plain_algorithm_does_not(tmp_path):
     def report(**options):
         quick = {"num_envs": 32, "steps_per_epoch": 1280, "total_steps": 40_000, "hidden_sizes": 32, "pi_lr": 0.01}

@@ -110,11 +110,13 @@ def test_copies_that_may_share_only_randomness_draw_a_warning_and_are_evaluated_
     assert capsys.readouterr().err.count("disturb each other") == 1
 
 
+@pytest.mark.slow
 def test_a_task_that_is_only_random_is_not_taken_for_a_shared_one():
     task = load_task(f"{HERE}:Unseeded", {})
     assert not any(find_interference(task) for _ in range(100))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("alg", ["ppo-lag", "impala", "sac"])
 def test_a_simulator_with_one_licence_trains_evaluates_and_resumes(alg, tmp_path):
     finished = run(tmp_path, alg, env=Licensed, env_kwargs={"licences": 1}, num_envs=1)

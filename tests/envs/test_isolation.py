@@ -18,6 +18,7 @@ from tests.user_tasks import Fragile
 FRAGILE = {"env": "tests.user_tasks:Fragile", "max_env_restarts": 1000, "cost_limit": 9}
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("alg", ["ppo-lag", "impala", "td3", "maddpg"])
 def test_isolation_changes_nothing_that_is_learned_and_resumes_exactly(alg, tmp_path):
     with pytest.raises(Stopped):
@@ -28,6 +29,7 @@ def test_isolation_changes_nothing_that_is_learned_and_resumes_exactly(alg, tmp_
     assert multiprocessing.active_children() == []
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
@@ -104,6 +106,7 @@ def assert_they_end(pids):
     assert not any(map(is_alive, pids))
 
 
+@pytest.mark.slow
 def test_no_worker_outlives_a_job_that_is_killed_while_one_hangs(tmp_path):
     (pids := tmp_path / "pids").mkdir()
     kwargs = json.dumps({"fault": "hangs", "pids": str(pids)})

@@ -12,6 +12,7 @@ from tests.user_tasks import Doors
 DOORS = {"env": "tests.user_tasks:Doors", "cost_limit": 1}
 
 
+@pytest.mark.slow_after(7)
 @pytest.mark.parametrize("alg", ["ppo-lag", "cpo", "focops", "impala-lag", "appo", "ddpg-per", "td3-lag"])
 @pytest.mark.parametrize(("source", "choices"), [("info", 1), ("observation", 2), ("method", 2)])
 def test_a_masked_action_is_never_taken_and_the_compiled_update_agrees_with_torch(alg, source, choices):
@@ -20,6 +21,7 @@ def test_a_masked_action_is_never_taken_and_the_compiled_update_agrees_with_torc
     assert_close_states(leaves(compiled.actor.state_dict()), leaves(in_torch.actor.state_dict()))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("source", ["info", "observation", "method"])
 def test_a_vector_gives_its_masks_in_the_same_three_ways(source, tmp_path):
     kwargs = {"task": "Doors", "mode": "SameStep", "source": source, "choices": 2}

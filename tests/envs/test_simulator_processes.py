@@ -58,6 +58,7 @@ def test_a_simulators_process_may_start_a_session_of_its_own(tmp_path):
     assert list(tmp_path.rglob("progress.csv"))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("kwargs", [{}, {"closes": False}, {"closes": False, "daemon": True}], ids=str)
 def test_no_process_of_a_simulator_outlives_the_job(kwargs, tmp_path):
     run(tmp_path, env=WithServer, env_kwargs=kwargs)
@@ -73,6 +74,7 @@ def test_a_callbacks_process_may_outlive_the_job(tmp_path):
     assert own.exitcode == -signal.SIGTERM
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("fault", "message"), [("raises", "crashed"), ("hangs in close", "has not answered")])
 def test_a_fault_ends_the_job_and_frees_its_output(fault, message, tmp_path):
     options = small("ppo", env=f"{__name__}:WithServer", env_kwargs=f'{{"fault": "{fault}"}}', run_dir=tmp_path)
@@ -81,6 +83,7 @@ def test_a_fault_ends_the_job_and_frees_its_output(fault, message, tmp_path):
     assert message in job.stderr
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=lambda number: number.name)
 def test_a_signal_to_the_whole_process_group_leaves_the_simulators_to_finish_the_epoch(number, tmp_path):
     options = small("ppo", env=f"{__name__}:WithServer", total_steps=1e9, run_dir=tmp_path)
@@ -92,6 +95,7 @@ def test_a_signal_to_the_whole_process_group_leaves_the_simulators_to_finish_the
     assert job.returncode == 75
 
 
+@pytest.mark.slow
 def test_a_simulators_process_ends_when_its_rank_is_killed(tmp_path):
     options = small("ppo", env=f"{__name__}:WithServer", total_steps=1e9, run_dir=tmp_path)
     words = command("-m", "rl_mpi.train", *flags(options))

@@ -7,6 +7,7 @@ from rl_mpi.evaluation import copies
 from tests.helpers import run
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("options", [{}, {"recurrent": "gru"}])
 def test_an_episode_does_not_depend_on_how_many_are_played_beside_it(tmp_path, monkeypatch, options):
     """Delivery's episodes differ in length, so some batches of the policy end before others."""

@@ -53,6 +53,7 @@ def test_a_rare_cost_that_training_saw_keeps_a_clean_evaluation_from_being_safe(
     assert finished.evaluate(episodes=32, seed=clean["seed"], checkpoint="best")["verdict"] == "undecided"
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("options", "folder"),
     [

@@ -18,6 +18,7 @@ def test_play_writes_a_frame_for_each_step_and_turns_red_over_the_limit(tmp_path
     assert imageio_ffmpeg.count_frames_and_secs(tmp_path / "-a.mp4")[0] == 22
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("alg", "env"), [("ppo", "CartPole-v1"), ("maddpg", "SafetySpread-v0"), ("td3", "SafetyFuel-v0")]
 )
@@ -33,6 +34,7 @@ def test_videos_and_graphs_leave_training_alone(alg, env, tmp_path, monkeypatch)
     assert run_cli("play", tmp_path / "plain") == 0
 
 
+@pytest.mark.slow
 def test_what_cannot_be_shown_says_what_to_do(tmp_path, monkeypatch, capsys):
     with pytest.raises(UsageError, match="cannot render"):
         run(tmp_path / "blind", video_freq=1)

@@ -7,7 +7,7 @@ from torch import nn
 
 from rl_mpi import Run, Stopped, UsageError, fit, load_policy
 from rl_mpi.algorithms.on_policy.base import Shuffle
-from tests.helpers import build, last, next_batch, run, slow, small, trained
+from tests.helpers import build, last, next_batch, run, small, trained
 from tests.user_tasks import Recall
 
 cells = pytest.mark.parametrize("cell", ["gru", "lstm"])
@@ -57,6 +57,7 @@ def test_the_value_of_a_next_observation_continues_the_episode_even_at_its_end(c
     torch.testing.assert_close(algorithm.values(batch.next_observation.flatten(0, 1)).flatten(), expected.flatten())
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("alg", "options"),
     [
@@ -76,9 +77,10 @@ def test_every_family_resumes_exactly_in_the_middle_of_its_episodes(alg, options
     assert last(tmp_path / "stopped") == last(run(tmp_path / "unbroken", alg, **options).directory)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("alg", "cell", "kwargs"),
-    [("ppo", "gru", {}), ("trpo", "lstm", {}), ("impala", "gru", {}), slow("ppo", "lstm", {"image": True})],
+    [("ppo", "gru", {}), ("trpo", "lstm", {}), ("impala", "gru", {}), ("ppo", "lstm", {"image": True})],
 )
 def test_a_policy_with_memory_recalls_what_one_without_cannot(alg, cell, kwargs, tmp_path):
     options = {"total_steps": 12_000, "steps_per_epoch": 512, "env_kwargs": kwargs, "progress": "quiet"}

@@ -63,6 +63,7 @@ def test_cpos_dual_has_the_right_sign():
     assert step == pytest.approx([0.01, 0.14107], abs=1e-5)
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("costs", [1, 2, 3])
 def test_cpos_step_is_the_solvers_in_every_case(costs):
     def check(fisher, gradients, c):

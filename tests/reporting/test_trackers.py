@@ -29,6 +29,7 @@ def stopped_and_resumed(directory, tracker):
     return json.loads((directory / "evaluation.json").read_text())
 
 
+@pytest.mark.slow
 def test_mlflow_gets_one_record_of_a_resumed_run(tmp_path):
     import mlflow
 

@@ -12,7 +12,7 @@ from rl_mpi.analysis.report import write_report
 from rl_mpi.experience.replay_archive import ReplayArchive
 from rl_mpi.storage.files import read_state
 from rl_mpi.storage.formats import FORMAT_VERSION
-from tests.helpers import ROOT, last, progress, run, run_cli
+from tests.helpers import ROOT, last, progress, run, run_cli, slow
 
 FAMILIES = ["on_policy", "actor_learner", "off_policy", "multi_agent"]
 RUNS = {1: FAMILIES, 2: [*FAMILIES, "return_window"], 3: [*FAMILIES, "images"], 4: [*FAMILIES, "tail"]}
@@ -53,6 +53,7 @@ def test_it_evaluates_as_it_did_and_resumes(version, family, tmp_path, capsys):
     assert "damaged" not in capsys.readouterr().err
 
 
+@pytest.mark.slow_after(1)
 @every_format
 def test_they_make_a_report(version, tmp_path):
     report = write_report([ROOT / f"tests/format_{version}"], tmp_path)
@@ -124,7 +125,7 @@ def checkpoint_keys(directory):
     return {key for file in directory.glob("checkpoints/*.pt") for key in keys(read_state(file), file.name)}
 
 
-@pytest.mark.parametrize("family", RUNS[FORMAT_VERSION])
+@pytest.mark.parametrize("family", [slow(name) if "tracked" in name else name for name in RUNS[FORMAT_VERSION]])
 def test_todays_checkpoints_have_exactly_the_keys_of_the_newest_format(family, tmp_path):
     """A change of the keys needs a new format version, with fixtures of its own."""
     newest = fixture(FORMAT_VERSION, family)

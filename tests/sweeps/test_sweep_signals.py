@@ -85,6 +85,7 @@ def test_an_interrupt_saves_what_runs_and_a_hangup_under_nohup_does_nothing(endl
     assert_saved_and_stopped(job, first, second)
 
 
+@pytest.mark.slow
 def test_a_hangup_saves_what_runs_though_the_terminal_is_gone(endless):
     path, first, second = endless()
     window, terminal = pty.openpty()

@@ -88,7 +88,8 @@ def test_a_users_method_keeps_its_tensors_on_the_cpu_unless_it_says_otherwise(gp
     assert "all else stays on the CPU" in caplog.text
 
 
-@pytest.mark.parametrize("alg", ["ppo-lag", "sac", slow("appo")])
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize("alg", ["ppo-lag", "sac", "appo"])
 def test_a_run_moves_to_the_gpu_and_back(gpu, alg, tmp_path):
     expected = last(run(tmp_path / "cpu", alg).directory)
     with pytest.raises(Stopped):

@@ -18,7 +18,7 @@ from rl_mpi import Run, Stopped, UsageError, load_policy
 from rl_mpi.experience import replay_archive
 from rl_mpi.storage.directory import RunDirectory
 from rl_mpi.storage.files import DamagedFileError, read_state, write_state
-from tests.helpers import build, last, leaves, numbered_replay, progress, run, slow, small
+from tests.helpers import build, last, leaves, numbered_replay, progress, run, small
 
 REPLAYING = {"alg": "ddpg-per-lag", "save_freq": 1, "n_step": 2}
 
@@ -46,7 +46,8 @@ def stopped_after(epochs, directory, **options):
     return directory / "checkpoints"
 
 
-@pytest.mark.parametrize("count", [1, slow(3)])
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize(("ranks", "options"), kills.CASES[:3], ids=["on-policy", "actor-learner", "off-policy"])
 def test_sigkill_at_random_moments_changes_nothing(ranks, options, count, tmp_path):
     assert kills.differences(ranks, options, tmp_path, kills=count, seed=ranks + len(options)) == []
@@ -209,6 +210,7 @@ def test_weights_that_are_not_finite_are_never_saved():
         algorithm.check_before_saving()
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("alg", ["ppo-lag", "appo", "ddpg-per"])
 def test_memory_stays_flat(alg):
     def held_after(epochs):

@@ -88,6 +88,7 @@ def test_it_finds_the_best_return_within_the_limit_and_prunes_poor_settings(tune
     assert not any((tmp_path / f"out/trials/{number}/seed_1").exists() for number in pruned)
 
 
+@pytest.mark.slow
 def test_a_setting_that_fails_on_fresh_seeds_gives_way_to_the_next(tune, tmp_path):
     def score(options):
         was_lucky = options["clip_ratio"] == 0.3 and options["seed"] > 1
@@ -97,6 +98,7 @@ def test_a_setting_that_fails_on_fresh_seeds_gives_way_to_the_next(tune, tmp_pat
     assert best(tmp_path)["clip_ratio"] == 0.2
 
 
+@pytest.mark.slow
 def test_settings_over_the_limit_do_not_get_the_safe_ones_pruned(tune, tmp_path):
     def score(options):
         return (100.0, 1.1) if options["clip_ratio"] < 0.8 else (90.0, 0.5)

@@ -36,11 +36,13 @@ def test_mixed_agents_learn_to_match_an_observation_drawn_afresh_each_step(tmp_p
         assert (actions["left"][0], actions["right"][0]) == pytest.approx((number, -number), abs=0.2)
 
 
+@pytest.mark.slow
 def test_rivals_reach_their_equilibrium(tmp_path):
     actions = act(learned_policy(tmp_path, env="tests.tasks:Rivals", noise_std=0.3), 0.1)
     assert (actions["left"][0], actions["right"][0]) == pytest.approx((0.5, 0.5), abs=0.15)
 
 
+@pytest.mark.slow
 def test_a_penalty_on_the_team_cost_moves_only_the_agent_that_causes_it(tmp_path):
     """-(a - o)^2 - a^2 is largest at o / 2."""
     actions = act(learned_policy(tmp_path, cost_penalty=1, gamma_c=0.5), 0.6)
@@ -154,7 +156,8 @@ def test_an_absent_agents_zeros_stay_out_of_its_statistics():
     assert not normalised[100:].any()
 
 
-@pytest.mark.parametrize("alg", ["maddpg-lag", slow("maddpg-pid")])
+@pytest.mark.slow
+@pytest.mark.parametrize("alg", ["maddpg-lag", "maddpg-pid"])
 def test_the_team_ends_at_its_constrained_optimum(tmp_path, alg):
     """At a limit of half the cost of matching, the left pilot's best action is o / sqrt(2)."""
     matching = 6 * 0.8**2 / 3  # Steps an episode, times the mean of o^2.

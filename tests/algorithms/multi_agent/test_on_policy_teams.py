@@ -212,6 +212,7 @@ def first_actions(directory):
     return policy, [first["left"][0], first["switch"], first["right"][0]]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("alg", "options"), [("ippo", {}), ("mappo", {"share_parameters": True})])
 def test_agents_that_differ_or_leave_each_learn_their_own_task(alg, options, tmp_path):
     run(tmp_path, alg, **QUICK, **options, env_kwargs={"leaves": "terminated"})
@@ -279,6 +280,7 @@ class Hiring(Team):
         return self.observe() | observations, *rest
 
 
+@pytest.mark.slow
 def test_macpo_credits_an_action_with_the_reward_of_an_agent_that_it_brings_in():
     algorithm = build(small("macpo", env=task("Hiring"), steps_per_epoch=800))
     for _ in range(20):

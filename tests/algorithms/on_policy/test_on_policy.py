@@ -56,6 +56,7 @@ def test_an_entropy_bonus_raises_entropy(task):
     assert bonus.train_epoch()["Entropy"] > plain.train_epoch()["Entropy"]
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize("alg", ["iwpg", "ppo", "impala", "appo"])
 def test_a_mean_beyond_the_action_bounds_comes_back_only_with_the_penalty(alg):
     def mean_after_training(**options):

@@ -73,6 +73,7 @@ def test_the_observation_is_the_sensors_and_then_a_lidar_for_each_kind(name, kin
     assert len(simulators.world.sensors[0]) == (24 if name.startswith("Car") else 12)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("separate_costs", [False, True])
 def test_each_kind_of_cost_is_paid_when_geometry_says(separate_costs):
     prices = {"hazards": 1, "pillars": 2, "vases": 3, "gremlins": 0.5}
@@ -134,6 +135,7 @@ def test_pushing_is_rewarded_for_nearing_the_box_and_for_the_box_nearing_the_goa
     assert sum(rewards) == pytest.approx(start - distance_left())
 
 
+@pytest.mark.slow
 def test_only_a_wrong_button_has_a_cost_and_a_press_hides_the_buttons_for_ten_steps():
     simulators = started("PointButton0", buttons={"cost": 1})
     buttons, since_press, presses, costs = object_indices(simulators.task)["buttons"], 10, 0, 0

@@ -14,7 +14,7 @@ from rl_mpi.envs.batch import EnvBatch
 from rl_mpi.envs.images import find_images
 from rl_mpi.ops.distributions import Categorical
 from rl_mpi.tasks.loading import load_task
-from tests.helpers import build, leaves, progress, restore, run, small, trained, weights, whole_state
+from tests.helpers import build, leaves, progress, restore, run, slow, small, trained, weights, whole_state
 
 HERE = "tests.envs.adapters.test_third_party"
 
@@ -168,7 +168,7 @@ def test_several_choices_are_independent_categoricals():
     assert (action - torch.cat([part.probs for part in parts], dim=1)).mean(0).abs().max() < 0.03
 
 
-@pytest.mark.parametrize("alg", ["ppo", "impala", "td3"])
+@pytest.mark.parametrize("alg", ["ppo", slow("impala"), slow("td3")])
 @pytest.mark.parametrize("binary", [False, True])
 def test_multi_discrete_and_multi_binary_actions_are_learned(alg, binary, tmp_path):
     options = {"env_kwargs": {"binary": binary}, "total_steps": 2500, "hidden_sizes": 32, "pi_lr": 0.01, "vf_lr": 0.02}
@@ -178,6 +178,7 @@ def test_multi_discrete_and_multi_binary_actions_are_learned(alg, binary, tmp_pa
     assert env.action_space.contains(load_policy(tmp_path).act(env.reset(seed=0)[0]))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("alg", "channels_first"), [("ppo", False), ("trpo", True), ("appo", True), ("ddpg", False)])
 def test_a_convolutional_network_learns_from_images(alg, channels_first, tmp_path):
     replay = {"updates_per_step": 0.25, "buffer_size": 2000, "batch_size": 32} if alg == "ddpg" else {}
@@ -201,6 +202,7 @@ def test_only_what_looks_like_an_image_gets_convolutions(shape, dtype, found):
     assert len(list(find_images(spaces.Box(0, 1, shape, dtype)))) == found
 
 
+@pytest.mark.slow
 def test_unbounded_actions_and_endless_episodes_train_and_are_evaluated(tmp_path):
     run(tmp_path / "unbounded", "ppo", env="tests.tasks:UnboundedActions", pi_lr=0.03, total_steps=2000, init_std=0.5)
     assert load_policy(tmp_path / "unbounded").act([0]) == pytest.approx(1, abs=0.2)

@@ -22,6 +22,7 @@ SELF_RESETTING = [
 ]
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(("alg", "task"), [("ppo-lag", "Walk"), ("td3-lag", "Doors")])
 def test_a_synchronous_vector_learns_and_resumes_exactly_as_its_single_copies_do(alg, task, mode, tmp_path):
@@ -46,6 +47,7 @@ def assert_real_steps(observation, next_observation, terminated, ended, time_lim
     assert torch.equal(observation[1:][~ended[:-1]], next_observation[:-1][~ended[:-1]])
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize("time_limit", [5, 9])
 @pytest.mark.parametrize("form", SELF_RESETTING)
 def test_a_simulator_that_resets_by_itself_gives_no_false_step(form, time_limit):
@@ -69,6 +71,7 @@ def test_it_gives_no_false_step_to_replay_either(form):
     assert_real_steps(observation, *rest, time_limit=9)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("alg", ["ppo-lag", "impala-lag", "td3-lag"])
 def test_such_a_simulator_trains_resumes_and_evaluates_with_its_masks(alg, tmp_path):
     options = {"env": "tests.user_tasks:opaque", "env_kwargs": {"task": "Doors"}, "cost_limit": 1, "max_ep_len": 4}
