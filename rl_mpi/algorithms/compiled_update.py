@@ -91,8 +91,8 @@ def _require_built_in_update(algorithm: Any, update_class: type | None) -> None:
         raise NeedsTorchError(f"{patched[0]} has been patched")
     if not jit.IS_ENABLED:
         raise NeedsTorchError("NUMBA_DISABLE_JIT is set")
-    if update_class is None:
-        raise NeedsTorchError(f"{built_in_parent(algorithm).__name__} has no compiled update")
+    if update_class is None or algorithm.compiled_update is None:
+        raise NeedsTorchError(f"{type(algorithm).__name__} has no compiled update")
     if config.critic_loss:
         raise NeedsTorchError("--critic-loss gives a loss of your own")
 

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor, nn
 
+from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools.group import Group
 
 rows_in_loss: ContextVar[float] = ContextVar("rows_in_loss", default=1.0)
@@ -57,6 +58,10 @@ class FlatParameters:
 
     def fill_gradient(self, loss: Tensor, count: float, *, keep_graph: bool = False) -> None:
         """Sets `gradient` to that of `loss`, which is a mean over `count` samples. With no samples, it is zero."""
+        if not all(parameter.requires_grad for parameter in self.parameters):
+            raise UsageError(
+                "A weight was frozen after its optimiser was made. Freeze it before that, in make_actor or make_critic."
+            )
         self.gradient.zero_()
         previous = rows_in_loss.set(count)
         try:

@@ -5,7 +5,7 @@ import inspect
 import pytest
 import torch
 
-from rl_mpi import extend
+from rl_mpi import UsageError, extend
 from rl_mpi.algorithms.compiled_update import choose_update
 from rl_mpi.algorithms.registry import lookup
 from tests.helpers import build, next_batch, run, small, trained, weights
@@ -121,3 +121,26 @@ def test_a_config_that_a_hook_replaces_takes_effect_at_once_and_common_names_are
     own, expected = trained(small(f"{__name__}:OwnNames")), trained(small("ppo", clip_ratio=1e-4))
     assert description(own) == COMPILED
     assert torch.equal(weights(own.actor), weights(expected.actor))
+
+
+class InTorch(extend.PPO):
+    compiled_update = None
+
+
+def test_a_subclass_can_turn_the_compiled_update_off():
+    assert "InTorch has no compiled update" in description(build(small(f"{__name__}:InTorch")))
+
+
+def test_a_change_to_what_an_agent_reads_takes_the_torch_path():
+    algorithm = build(small("mappo"))
+    inputs = algorithm.actor.body.inputs[0]
+    inputs.of_tensor = lambda rows: 2 * type(inputs).of_tensor(inputs, rows)
+    assert "the actor's input has been replaced or changed" in description(algorithm)
+
+
+@pytest.mark.parametrize("alg", ["ppo", "cpo", "mappo", "td3"])
+def test_a_weight_that_is_frozen_during_a_run_is_refused(alg):
+    algorithm = trained(small(alg), epochs=1)
+    next(algorithm.actor.body.parameters()).requires_grad_(False)
+    with pytest.raises(UsageError, match="frozen after its optimiser was made"):
+        algorithm.train_epoch()

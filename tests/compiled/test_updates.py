@@ -8,7 +8,7 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rl_mpi.extend import fisher_vector_product
+from rl_mpi.extend import MAPPO, fisher_vector_product
 from rl_mpi.mpi_tools import FlatParameters
 from tests.helpers import assert_close_states, build, leaves, next_batch, small, trained
 from tests.tasks import Team
@@ -187,3 +187,11 @@ def test_a_nan_weight_is_caught_and_named(alg, part):
         next(weight for weight in getattr(algorithm, part).parameters() if weight.dim() > 1)[..., 0, 0] = np.nan
     with pytest.raises(FloatingPointError, match=r"A loss is nan|NaN or infinite action"):
         algorithm.train_epoch()
+
+
+class CooperativeMAPPO(MAPPO):
+    is_cooperative = True
+
+
+def test_a_team_that_learns_its_mean_reward_gets_the_gradients_of_autograd():
+    assert_agrees_with_autograd(small(f"{__name__}:CooperativeMAPPO", env_kwargs={"leaves": "truncated"}))
