@@ -94,7 +94,8 @@ def _on_policy(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     else:
         minibatches = max(steps // 64, 1)
         preset |= {"target_kl": 0.02, "pi_lr": 3e-4, "train_pi_iterations": 40, "pi_mini_batches": minibatches}
-        preset |= {"vf_lr": 3e-4, "critics_follow_actor": True, "num_mini_batches": minibatches}
+        preset |= {"vf_lr": 3e-4, "num_mini_batches": minibatches}
+        preset["critics_follow_actor"] = options.get("critics_follow_actor", "train_v_iterations" not in options)
     if options.get("early_termination"):
         preset["overspent_reward"] = 0
     if options.get("saute") and (task := _navigation_objective(options, levels="12")):

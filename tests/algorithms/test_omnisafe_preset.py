@@ -112,3 +112,10 @@ def test_the_off_policy_multiplier_moves_in_every_epoch_after_its_warm_up_althou
     algorithm = build(TINY | options | {"env_kwargs": {"shortest": 9}, "lagrange_warmup": 5, "cost_limit": 0})
     values = [algorithm.train_epoch()["LagrangeMultiplier"].item() for _ in range(9)]
     assert np.diff([0.001, *values]) == pytest.approx([0] * 5 + [16e-5] * 4, rel=0.3)
+
+
+@pytest.mark.parametrize(("options", "passes"), [({}, 3), ({"train_v_iterations": 5}, 5)])
+def test_the_critics_follow_the_actor_unless_they_are_given_passes_of_their_own(options, passes):
+    run = {"alg": "ppo-lag", "env": "tests.tasks:Drift", "preset": "omnisafe", "steps_per_epoch": 64}
+    algorithm = trained(run | {"train_pi_iterations": 3, "target_kl": 9} | options, epochs=1)
+    assert algorithm.critic_optimiser.steps == passes
