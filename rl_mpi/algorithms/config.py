@@ -104,7 +104,7 @@ class RunConfig(TaskOptions, _AlgorithmAndTask):
     num_envs: AutomaticCount = NOT_SET
     """The number of environments over all ranks. Unset, it is 16 (4 for off-policy algorithms, and 8 for maddpg), or
     the number of ranks that step environments if that is larger. On a built-in task or a batched
-    simulator, ppo takes up to 64."""
+    simulator, ppo, mappo and ippo take up to 64."""
     stagger_episodes: bool | None = None
     """Break off the environments' first episodes at different lengths, so that each epoch sees all phases of an episode
     and some episodes end in it. Unset, that is done with --lagrange-rule price if an episode can outlast an epoch."""
@@ -224,10 +224,14 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, CertificateOptions, RunCon
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         if spec.multi_agent and not self.multi_agent:
-            raise UsageError(f"{self.env} is a multi-agent task, and {self.alg} trains one agent; use mappo or maddpg.")
+            raise UsageError(
+                f"{self.env} is a multi-agent task, and {self.alg} trains one agent; use mappo or maddpg, with -lag to "
+                "hold a cost limit."
+            )
         if self.multi_agent and not spec.multi_agent:
             raise UsageError(
-                f"{self.env} is a single-agent task, and {self.alg} needs a PettingZoo one; use ppo or ddpg."
+                f"{self.env} is a single-agent task, and {self.alg} needs a PettingZoo one; use ppo or ddpg, with -lag "
+                "to hold a cost limit."
             )
         if self.preset == "omnisafe" and spec.actions.discrete:
             raise UsageError(f"OmniSafe takes only continuous actions, so --preset omnisafe does not suit {self.env}.")

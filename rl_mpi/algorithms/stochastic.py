@@ -120,13 +120,16 @@ class StochasticConfig(MemoryConfig, AlgorithmConfig):
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         if self.entropy_floor and not (spec.actions.discrete and self.entropy_coef):
             raise UsageError(
-                "--entropy-floor has no effect without discrete actions and an --entropy-coef; pass --entropy-floor 0."
+                "--entropy-floor needs an --entropy-coef, and a task whose actions are all discrete; pass "
+                "--entropy-floor 0."
             )
         if spec.actions.discrete:
             unused = ["init_std", "final_std", *_LEARNED_STD_OPTIONS, "bound_penalty"]
             self.refuse_changed(*unused, because="with discrete actions")
         elif self.final_std is not None:
-            unused = [*_LEARNED_STD_OPTIONS, "final_entropy_coef", *(["entropy_coef"] if self.entropy_coef else [])]
+            unused = list(_LEARNED_STD_OPTIONS)
+            if not any(actions.discrete for actions in spec.agent_actions):  # A team may have agents of both kinds.
+                unused += ["final_entropy_coef", *(["entropy_coef"] if self.entropy_coef else [])]
             self.refuse_changed(*unused, because="unless --final-std none lets the noise be learned")
         elif self.init_std < self.min_std and not self.is_default("min_std"):
             raise UsageError(f"--init-std {self.init_std} is below --min-std {self.min_std}; lower that too.")

@@ -100,11 +100,15 @@ class Policy:
         """Returns the observation as one flat float32 array. Raises a `UsageError` if it does not fit the task."""
         spec = self._spec
         cause = None
+        if spec.multi_agent and isinstance(observation, Mapping):
+            unknown = [agent for agent in observation if agent not in spec.team.agents]
+            if unknown:
+                raise UsageError(f"The team has no agent {unknown[0]!r}; its agents are {list(spec.team.agents)}.")
         try:
             if spec.multi_agent:
                 status = dict.fromkeys(observation.keys(), AgentStatus.ACTING)
                 row = spec.team.encode(observation, status, self._sub_policy_draws)
-                fits = observation.keys() <= set(spec.team.agents) and row.size == spec.team.size
+                fits = row.size == spec.team.size
             else:
                 row = np.array(spaces.flatten(spec.observation_space, observation), dtype=np.float32)
                 fits = row.size == spaces.flatdim(spec.observation_space)

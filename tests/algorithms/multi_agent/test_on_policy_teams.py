@@ -304,3 +304,14 @@ def test_a_warm_start_needs_both_runs_to_read_the_state_or_neither(tmp_path):
     with pytest.raises(UsageError, match="--no-use-state"):
         run(tmp_path / "refused", "mappo", env=task("Secretive"), init_from=source)
     run(tmp_path / "copy", "mappo", env=task("Secretive"), init_from=source, use_state=False)
+
+
+def test_an_entropy_bonus_moves_the_discrete_agents_of_a_mixed_team_whose_noise_is_not_learned():
+    plain, with_bonus = (trained(small("mappo", final_std=0.2, entropy_coef=coef)).actor for coef in (0, 5))
+    assert not torch.equal(weights(plain), weights(with_bonus))
+
+
+def test_a_saved_team_names_an_agent_that_it_does_not_have(tmp_path):
+    run(tmp_path, "mappo", eval_episodes=0)
+    with pytest.raises(UsageError, match="no agent 'stranger'"):
+        load_policy(tmp_path).act({"stranger": [0]})
