@@ -104,7 +104,7 @@ class RunConfig(TaskOptions, _AlgorithmAndTask):
     num_envs: AutomaticCount = NOT_SET
     """The number of environments over all ranks. Unset, it is 16 (4 for off-policy algorithms, and 8 for maddpg), or
     the number of ranks that step environments if that is larger. On a built-in task or a batched
-    simulator, ppo, mappo and ippo take up to 64."""
+    simulator, ppo, mappo and ippo take up to 64, and a long constrained off-policy run takes 32."""
     stagger_episodes: bool | None = None
     """Break off the environments' first episodes at different lengths, so that each epoch sees all phases of an episode
     and some episodes end in it. Unset, that is done with --lagrange-rule price if an episode can outlast an epoch."""

@@ -106,3 +106,31 @@ def test_the_defaults_that_go_with_a_price_give_way_to_the_users_values(options,
 def test_those_defaults_make_no_valid_option_fail(options):
     config = validate(parse_config({"env": "SafetyFuel-v0"} | options), load_task("SafetyFuel-v0", {}), ranks=1)
     assert {name: getattr(config, name) for name in options} == options
+
+
+RING = {"env": "SafetyRing-v0", "alg": "td3-lag"}
+LONG, USUAL = (32, 0.04, 5, 3e-4), (4, 0.5, 1, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, LONG),
+        ({"alg": "sac-pid"}, LONG),
+        ({"alg": "cvpo"}, LONG),
+        ({"n_step": 1, "num_envs": 4}, (4, 0.04, 1, 3e-4)),
+        ({"total_steps": 999_999}, USUAL),
+        ({"epochs": 2000}, USUAL),
+        ({"env": "SafetyFuel-v0"}, USUAL),
+        ({"env": "tests.tasks:Drift"}, USUAL),
+        ({"alg": "td3"}, USUAL),
+        ({"constraint": "cvar"}, USUAL),
+        ({"freeze": "actor"}, USUAL),
+        ({"preset": "release-1"}, USUAL),
+    ],
+)
+def test_off_policy_defaults_follow_the_run_and_the_task_and_are_read_back_unchanged(options, expected):
+    config = resolved(**RING | options)
+    assert (config.num_envs, config.updates_per_step, config.n_step, config.pi_lr) == expected
+    assert config.resolved(load_task(config.env, {}).spec, ranks=1) == config
+    assert resolved(**config.model_dump(mode="json")).model_dump() == config.model_dump()

@@ -30,6 +30,18 @@ Frozen = Annotated[tuple[Literal["actor", "critic", "targets"], ...], BeforeVali
 
 MOST_PRICE_GAIN_PER_EPOCH = 0.6
 """With more integral gain in one epoch, the cost may swing above and below its target in turn, and never settle."""
+LONG_RUN_STEPS = 1_000_000
+_DEFAULTS_OF_A_LONG_RUN = {
+    # The simulator's steps cost far less than updates do, so the time is better spent on more of them.
+    "num_envs": 32,
+    "steps_per_epoch": 8000,
+    "warmup_steps": 16_000,
+    "updates_per_step": 0.04,
+    # In a long episode, one action changes the value by less than the critics' errors, which the actor then follows.
+    "n_step": 5,
+    "pi_lr": 3e-4,
+    "noise_std": 0.3,
+}
 _UNUSED_WHEN_FROZEN = {
     "actor": ("pi_lr", "policy_delay"),
     "critic": ("vf_lr", "vf_lr_decay", "huber_delta", "critic_loss"),
@@ -53,11 +65,13 @@ class OffPolicyConfig(CriticDecayConfig, AlgorithmConfig):
     batch_size: Annotated[Count, Field(le=1_000_000)] = 128
     """The number of transitions in an update, over all ranks."""
     n_step: Annotated[Count, Field(le=1000)] = 1
-    """The number of steps of reward and cost in a critic's target, before it bootstraps."""
+    """The number of steps of reward and cost in a critic's target, before it bootstraps. It is 5 in a long
+    constrained run on a fast simulator, where docs/off-policy.md lists other defaults that differ."""
     warmup_steps: Natural = 1000
     """The number of environment steps with uniformly random actions before the first update."""
     updates_per_step: Positive = 0.5
-    """The number of updates for each environment step, where steps are counted over all ranks."""
+    """The number of updates for each environment step, where steps are counted over all ranks. It is 0.04 in a long
+    constrained run on a fast simulator."""
     policy_delay: Count = 1
     """The number of updates of the critics for each update of the actor."""
     tau: PositiveFraction = 0.01
@@ -106,12 +120,27 @@ class OffPolicyConfig(CriticDecayConfig, AlgorithmConfig):
     def is_uniform_replay(self) -> bool:
         return not (self.per_alpha or self.replay)
 
+    def _is_long_run_on_fast_simulator(self, spec: TaskSpec) -> bool:
+        """Whether `_DEFAULTS_OF_A_LONG_RUN` apply. A user's method may rely on transitions of one step."""
+        is_plain = lands_on_limit(self) and not (
+            ":" in self.alg or self.multi_agent or self.freeze or limits_tail(self)
+        )
+        task_suits = spec.batched and not spec.has_short_episodes and not spec.actions.discrete
+        return is_plain and task_suits and not self.epochs and self.total_steps >= LONG_RUN_STEPS
+
+    def _with_defaults_for_length(self, spec: TaskSpec, ranks: int) -> Self:
+        defaults = _DEFAULTS_OF_A_LONG_RUN | {"num_envs": max(_DEFAULTS_OF_A_LONG_RUN["num_envs"], ranks)}
+        names = [name for name in defaults if name in type(self).model_fields and not self.is_chosen_by_user(name)]
+        is_long = self._is_long_run_on_fast_simulator(spec)
+        # The usual values are set too, so that they stay if the config is resolved again with another length.
+        return self.model_copy(update={name: defaults[name] if is_long else getattr(self, name) for name in names})
+
     def resolved(self, spec: TaskSpec, ranks: int) -> Self:
         sampling = self.replay_sampling or ("global" if self.is_uniform_replay else "per_rank")
         is_scaled = self.scale_rewards
         if is_scaled is None:
             is_scaled = lands_on_limit(self) and not self.needs_task_units
-        config = super().resolved(spec, ranks)
+        config = super(OffPolicyConfig, self._with_defaults_for_length(spec, ranks)).resolved(spec, ranks)
         chosen: dict[str, Any] = {"replay_sampling": sampling, "scale_rewards": is_scaled}
         if isinstance(self, LagrangianConfig) and uses_price(self) and not self.is_chosen_by_user("price_ki"):
             gain_for_length = round(MOST_PRICE_GAIN_PER_EPOCH * config.num_epochs, 1)
