@@ -117,7 +117,7 @@ LONG, USUAL = (32, 0.04, 5, 3e-4), (4, 0.5, 1, 1e-3)
     [
         ({}, LONG),
         ({"alg": "sac-pid"}, LONG),
-        ({"alg": "cvpo"}, LONG),
+        ({"alg": "cvpo"}, (32, 0.04, 5, 1e-3)),
         ({"n_step": 1, "num_envs": 4}, (4, 0.04, 1, 3e-4)),
         ({"total_steps": 999_999}, USUAL),
         ({"epochs": 2000}, USUAL),

@@ -31,17 +31,7 @@ Frozen = Annotated[tuple[Literal["actor", "critic", "targets"], ...], BeforeVali
 MOST_PRICE_GAIN_PER_EPOCH = 0.6
 """With more integral gain in one epoch, the cost may swing above and below its target in turn, and never settle."""
 LONG_RUN_STEPS = 1_000_000
-_DEFAULTS_OF_A_LONG_RUN = {
-    # The simulator's steps cost far less than updates do, so the time is better spent on more of them.
-    "num_envs": 32,
-    "steps_per_epoch": 8000,
-    "warmup_steps": 16_000,
-    "updates_per_step": 0.04,
-    # In a long episode, one action changes the value by less than the critics' errors, which the actor then follows.
-    "n_step": 5,
-    "pi_lr": 3e-4,
-    "noise_std": 0.3,
-}
+"""From this length on, a constrained run on a fast simulator has the `long_run_defaults` of its config."""
 _UNUSED_WHEN_FROZEN = {
     "actor": ("pi_lr", "policy_delay"),
     "critic": ("vf_lr", "vf_lr_decay", "huber_delta", "critic_loss"),
@@ -116,24 +106,36 @@ class OffPolicyConfig(CriticDecayConfig, AlgorithmConfig):
         "pid_kd": 0.02,
     }
 
+    long_run_defaults: ClassVar[Mapping[str, float]] = {
+        # A fast simulator's steps cost far less than updates do, so the time is better spent on more of them.
+        "num_envs": 32,
+        "steps_per_epoch": 8000,
+        "warmup_steps": 16_000,
+        "updates_per_step": 0.04,
+        # In a long episode, one action changes the value by less than the critics' errors, which the actor may follow.
+        "n_step": 5,
+        "pi_lr": 3e-4,
+    }
+
     @property
     def is_uniform_replay(self) -> bool:
         return not (self.per_alpha or self.replay)
 
     def _is_long_run_on_fast_simulator(self, spec: TaskSpec) -> bool:
-        """Whether `_DEFAULTS_OF_A_LONG_RUN` apply. A user's method may rely on transitions of one step."""
-        is_plain = lands_on_limit(self) and not (
-            ":" in self.alg or self.multi_agent or self.freeze or limits_tail(self)
-        )
+        """Whether `long_run_defaults` apply. They do not to a user's method, which may rely on targets of one step."""
+        is_users_method = ":" in self.alg
+        if is_users_method or self.multi_agent or self.freeze or limits_tail(self) or not lands_on_limit(self):
+            return False
         task_suits = spec.batched and not spec.has_short_episodes and not spec.actions.discrete
-        return is_plain and task_suits and not self.epochs and self.total_steps >= LONG_RUN_STEPS
+        return task_suits and not self.epochs and self.total_steps >= LONG_RUN_STEPS
 
     def _with_defaults_for_length(self, spec: TaskSpec, ranks: int) -> Self:
-        defaults = _DEFAULTS_OF_A_LONG_RUN | {"num_envs": max(_DEFAULTS_OF_A_LONG_RUN["num_envs"], ranks)}
-        names = [name for name in defaults if name in type(self).model_fields and not self.is_chosen_by_user(name)]
-        is_long = self._is_long_run_on_fast_simulator(spec)
-        # The usual values are set too, so that they stay if the config is resolved again with another length.
-        return self.model_copy(update={name: defaults[name] if is_long else getattr(self, name) for name in names})
+        unset = [name for name in self.long_run_defaults if not self.is_chosen_by_user(name)]
+        if self._is_long_run_on_fast_simulator(spec):
+            defaults = {**self.long_run_defaults, "num_envs": max(self.long_run_defaults["num_envs"], ranks)}
+        else:  # These are set too, because a length in epochs becomes one in steps before a second resolution.
+            defaults = {name: getattr(self, name) for name in unset}
+        return self.model_copy(update={name: defaults[name] for name in unset})
 
     def resolved(self, spec: TaskSpec, ranks: int) -> Self:
         sampling = self.replay_sampling or ("global" if self.is_uniform_replay else "per_rank")

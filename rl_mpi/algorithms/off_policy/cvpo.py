@@ -1,6 +1,7 @@
 """Constrained variational policy optimisation: cvpo."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -39,6 +40,12 @@ class CVPOConfig(ConstraintConfig, StochasticOffPolicyConfig):
     """The share of the measured excess of cost that one epoch's E-step is to remove."""
 
     has_landing_defaults: ClassVar[bool] = True
+    # A long run has few epochs for its steps, and each removes only a part of the excess that its E-step aims at.
+    long_run_defaults: ClassVar[Mapping[str, float]] = {
+        **StochasticOffPolicyConfig.long_run_defaults,
+        "pi_lr": 1e-3,
+        "cost_gain": 3.0,
+    }
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         if spec.actions.discrete:

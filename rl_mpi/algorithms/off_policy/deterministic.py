@@ -1,7 +1,7 @@
 """What DDPG, TD3 and MADDPG share: a deterministic actor, its target network, and noise that it explores with."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -31,6 +31,8 @@ class DeterministicConfig(OffPolicyConfig):
     """The temperature of the softmax through which a discrete action's gradient flows."""
     output_penalty: NonNegative = 1e-3
     """The weight of the actor's mean squared output in its loss, which keeps tanh and softmax from saturating."""
+
+    long_run_defaults: ClassVar[Mapping[str, float]] = {**OffPolicyConfig.long_run_defaults, "noise_std": 0.3}
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         if not any(codec.discrete for codec in spec.agent_actions):
