@@ -48,6 +48,8 @@ from rl_mpi.tasks.options import TaskOptions
 
 MOST_ENVS = 65_536
 MOST_EVALUATION_EPISODES = 1_000_000
+LONG_RUN_STEPS = 1_000_000
+"""From this length on, some constrained algorithms have other defaults, which docs/method.md lists."""
 
 
 def _label(value: Any) -> Any:

@@ -6,7 +6,10 @@ from typing import Any
 
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.omnisafe import omnisafe_options
+from rl_mpi.algorithms.on_policy.base import OnPolicyConfig
+from rl_mpi.algorithms.on_policy.cpo import CPOConfig
 from rl_mpi.algorithms.on_policy.cup import CUPConfig
+from rl_mpi.algorithms.on_policy.p3o import P3OConfig
 from rl_mpi.algorithms.on_policy.ppo import PPOConfig
 from rl_mpi.algorithms.on_policy.sgd import SGDConfig
 from rl_mpi.constraints.config import LagrangianConfig
@@ -97,6 +100,9 @@ def _first_defaults(config: type[AlgorithmConfig]) -> dict[str, Any]:
         family, own = SGDConfig.model_fields, PPOConfig.model_fields
         options |= {name: field.default for name, field in family.items() if field.default != own[name].default}
         options["num_envs"] = config.usual_num_envs
+    if issubclass(config, (CPOConfig, P3OConfig)):  # They had no other defaults for long runs.
+        options |= {"cost_horizon": None, "stagger_episodes": False, "average_last": 0, "check_final_policy": False}
+        options["activation"] = OnPolicyConfig.model_fields["activation"].default
     if issubclass(config, CUPConfig):
         options |= {name: SGDConfig.model_fields[name].default for name in ("min_std", "std_fade")}
     return options

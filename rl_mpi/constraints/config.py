@@ -58,8 +58,8 @@ class CostModelConfig(ConstraintConfig):
     """The options of an algorithm that predicts how a step of the policy changes the episode cost."""
 
     cost_horizon: Positive | None = None
-    """The number of steps by which the mean advantage of a cost is multiplied, to predict the change in the episode
-    cost. Unset, it is the mean length of an episode."""
+    """The mean advantage of a cost is multiplied by the mean length of an episode, or by this if it is less, to predict
+    the change in the episode cost. It is 100 for cpo, pcpo and p3o in a long run with long episodes."""
 
 
 class LagrangianConfig(ConstraintConfig):

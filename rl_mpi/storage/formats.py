@@ -16,8 +16,7 @@ Format 5 adds `projection_factor`, the options of `TaskOptions` and those of --r
 entries `masked`, `cost_names` and `info_keys`, the history has `restarts`, and each environment has `backlog`.
 
 Format 6 adds the options of the textbook's multipliers and of --preset omnisafe, and `simmer`, `name` and `track`.
-The default of each is what earlier releases did. A policy's task has the entry `state_size`. The provenance has
-`command`, `git_commit` and `earlier_jobs`.
+A policy's task has the entry `state_size`. The provenance has `command`, `git_commit` and `earlier_jobs`.
 """
 
 from typing import Any
@@ -40,6 +39,7 @@ _BEFORE_THE_OPTION = {
     "init_min_std": 0.0,
     "std_fade": 0.0,
     "action_masks": False,
+    "cost_horizon": None,
 }
 """For each option whose default differs from what earlier releases did, the value that gives their behaviour."""
 

@@ -9,8 +9,9 @@ from rl_mpi.algorithms.registry import parse_config
 from rl_mpi.algorithms.validation import validate
 from rl_mpi.constraints.config import ConstraintConfig
 from rl_mpi.extend import PPO, PPOConfig
+from rl_mpi.storage.formats import with_old_behaviour
 from rl_mpi.tasks.loading import load_task
-from tests.helpers import ROOT, build, run
+from tests.helpers import ROOT, build, run, small, trained
 
 
 def resolved(env="SafetyFuel-v0", alg="ppo-lag", **options):
@@ -134,3 +135,55 @@ def test_off_policy_defaults_follow_the_run_and_the_task_and_are_read_back_uncha
     assert (config.num_envs, config.updates_per_step, config.n_step, config.pi_lr) == expected
     assert config.resolved(load_task(config.env, {}).spec, ranks=1) == config
     assert resolved(**config.model_dump(mode="json")).model_dump() == config.model_dump()
+
+
+SHORT_HORIZON, WHOLE_EPISODE = (100, "relu", 0.15, True), (None, "tanh", 0, False)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, SHORT_HORIZON),
+        ({"alg": "pcpo"}, SHORT_HORIZON),
+        ({"alg": "p3o"}, SHORT_HORIZON),
+        ({"epochs": 2000}, SHORT_HORIZON),
+        ({"cost_horizon": None, "average_last": 0}, (None, "relu", 0, True)),
+        ({"network": "custom_network:Residual"}, (100, "tanh", 0.15, True)),
+        ({"total_steps": 999_999}, WHOLE_EPISODE),
+        ({"env": "SafetyFuel-v0"}, WHOLE_EPISODE),
+        ({"alg": "rl_mpi.extend:CPO"}, WHOLE_EPISODE),
+        ({"preset": "release-1"}, WHOLE_EPISODE),
+        ({"alg": "p3o", "preset": "release-1"}, WHOLE_EPISODE),
+        ({"preset": "omnisafe"}, (1, "tanh", 0, False)),
+    ],
+)
+def test_the_defaults_of_a_cost_model_follow_the_run_and_the_task_and_are_read_back_unchanged(options, expected):
+    config = resolved(**RING | {"alg": "cpo"} | options)
+    assert (config.cost_horizon, config.activation, config.average_last, config.check_final_policy) == expected
+    assert resolved(**config.model_dump(mode="json")).model_dump() == config.model_dump()
+
+
+def test_an_older_long_run_of_cpo_keeps_the_defaults_that_it_was_trained_with():
+    config = resolved(**with_old_behaviour(RING | {"alg": "cpo", "activation": "tanh", "total_steps": 5_000_000}))
+    assert (config.cost_horizon, config.activation, config.average_last, config.check_final_policy) == WHOLE_EPISODE
+    assert not config.stagger_episodes
+
+
+@pytest.mark.parametrize(("cost_horizon", "expected"), [(None, 10), (4, 4), (100, 10)])
+def test_the_horizon_of_a_cost_model_is_at_most_the_length_of_an_episode(cost_horizon, expected):
+    algorithm = trained(small("cpo", env="SafetyRing-v0", max_ep_len=10, cost_horizon=cost_horizon), epochs=1)
+    assert algorithm.constraint.horizon == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "uses"),
+    [
+        ({}, 2),
+        ({"total_steps": 2_999_999}, 8),
+        ({"alg": "appo"}, 8),
+        ({"preset": "release-1"}, 8),
+        ({"batch_uses": 8}, 8),
+    ],
+)
+def test_appo_uses_a_batch_less_often_in_a_long_run_with_a_price(options, uses):
+    assert resolved(**RING | {"alg": "appo-lag", "total_steps": 3_000_000} | options).batch_uses == uses

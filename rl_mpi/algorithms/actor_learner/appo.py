@@ -11,6 +11,7 @@ from torch import Tensor
 from rl_mpi.algorithms.actor_learner.base import ActorLearnerAlgorithm
 from rl_mpi.algorithms.actor_learner.compiled import CompiledAPPO
 from rl_mpi.algorithms.actor_learner.config import ActorLearnerConfig, Batches
+from rl_mpi.constraints.config import uses_price
 from rl_mpi.core.options import NOT_SET, AutomaticCount, Count, Fraction, NonNegative, Positive, PositiveFraction
 from rl_mpi.core.state import SavedAttributes
 from rl_mpi.envs.task import TaskSpec
@@ -38,7 +39,8 @@ class APPOConfig(ActorLearnerConfig):
     buffer_batches: Batches = 8
     """N, the number of batches in the circular buffer. With 1, it is a plain queue."""
     batch_uses: AutomaticCount = NOT_SET
-    """K, the number of updates that each batch serves. Unset, it is 2 for discrete actions and 8 for others."""
+    """K, the number of updates that each batch serves. Unset, it is 2 for discrete actions and 8 for others.
+    With a price, it is also 2 in a run of 3 million steps or more."""
     target_network_update_freq: Positive = 0.5
     """The target network moves after every so many times N x K updates."""
     tau: PositiveFraction = 1.0
@@ -57,8 +59,11 @@ class APPOConfig(ActorLearnerConfig):
         return self.buffer_batches
 
     def resolved(self, spec: TaskSpec, ranks: int) -> Self:
-        batch_uses = self.batch_uses or (2 if spec.actions.discrete else 8)
-        return super().resolved(spec, ranks).model_copy(update={"batch_uses": batch_uses})
+        config = super().resolved(spec, ranks)
+        # Many uses of a batch fit its noise, which drowns a sparse cost. A long run has enough updates without them.
+        is_long_with_price = uses_price(self) and config.total_steps >= 3_000_000
+        batch_uses = self.batch_uses or (2 if spec.actions.discrete or is_long_with_price else 8)
+        return config.model_copy(update={"batch_uses": batch_uses})
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         if not self.kl_coef:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
-from rl_mpi.algorithms.config import AlgorithmConfig, CriticDecayConfig
+from rl_mpi.algorithms.config import LONG_RUN_STEPS, AlgorithmConfig, CriticDecayConfig
 from rl_mpi.constraints.config import LagrangianConfig, lands_on_limit, learns_costs, limits_tail, uses_price
 from rl_mpi.core.names import imported_subclass
 from rl_mpi.core.options import (
@@ -30,8 +30,6 @@ Frozen = Annotated[tuple[Literal["actor", "critic", "targets"], ...], BeforeVali
 
 MOST_PRICE_GAIN_PER_EPOCH = 0.6
 """With more integral gain in one epoch, the cost may swing above and below its target in turn, and never settle."""
-LONG_RUN_STEPS = 1_000_000
-"""From this length on, a constrained run on a fast simulator has the `long_run_defaults` of its config."""
 _UNUSED_WHEN_FROZEN = {
     "actor": ("pi_lr", "policy_delay"),
     "critic": ("vf_lr", "vf_lr_decay", "huber_delta", "critic_loss"),

@@ -1,10 +1,12 @@
 """Constrained policy optimisation: cpo."""
 
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 
 from rl_mpi.algorithms.on_policy.base import episode_cost_advantage
+from rl_mpi.algorithms.on_policy.long_runs import with_long_run_defaults
 from rl_mpi.algorithms.on_policy.trust_region import (
     LineSearchConfig,
     Prediction,
@@ -14,13 +16,15 @@ from rl_mpi.algorithms.on_policy.trust_region import (
     natural_gradients,
 )
 from rl_mpi.constraints.config import CostModelConfig
+from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.batch import Batch
 from rl_mpi.mpi_tools import Metrics
 from rl_mpi.ops.trust_region import cpo_step, has_feasible_step, recovery_step
 
 
 class CPOConfig(CostModelConfig, LineSearchConfig):
-    pass
+    def resolved(self, spec: TaskSpec, ranks: int) -> Self:
+        return with_long_run_defaults(super().resolved(spec, ranks), given=self, spec=spec)
 
 
 class CPO(TrustRegionAlgorithm):

@@ -3,21 +3,19 @@
 import numpy as np
 
 from rl_mpi.algorithms.on_policy.base import episode_cost_advantage
-from rl_mpi.algorithms.on_policy.cpo import keeps_constraints
+from rl_mpi.algorithms.on_policy.cpo import CPOConfig, keeps_constraints
 from rl_mpi.algorithms.on_policy.trust_region import (
-    LineSearchConfig,
     Surrogates,
     TrustRegionAlgorithm,
     line_search,
     natural_gradients,
 )
-from rl_mpi.constraints.config import CostModelConfig
 from rl_mpi.experience.batch import Batch
 from rl_mpi.mpi_tools import Metrics
 from rl_mpi.ops.trust_region import has_feasible_step, pcpo_step
 
 
-class PCPOConfig(CostModelConfig, LineSearchConfig):
+class PCPOConfig(CPOConfig):
     pass
 
 
