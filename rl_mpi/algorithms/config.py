@@ -109,16 +109,17 @@ class RunConfig(TaskOptions, _AlgorithmAndTask):
     simulator, ppo, mappo and ippo take up to 64, and a long constrained off-policy run takes 32."""
     stagger_episodes: bool | None = None
     """Break off the environments' first episodes at different lengths, so that each epoch sees all phases of an episode
-    and some episodes end in it. Unset, that is done with --lagrange-rule price if an episode can outlast an epoch."""
+    and some episodes end in it. Unset, that is done if an episode can outlast an epoch, with --lagrange-rule price
+    and in the methods that docs/method.md lists."""
     noise_free_envs: Natural | None = None
     """How many of the environments act without exploration noise, to measure the policy that evaluation uses. Unset, it
     is one in 16 with --lagrange-rule price, unless the limit is meant for sampled actions."""
     average_last: ProperFraction | None = None
     """The run ends with the mean of the actor's weights over this last share of its epochs. 0 keeps the last weights.
-    Unset, it is 0.15 with --lagrange-rule price, and otherwise 0."""
+    Unset, it is 0.15 with --lagrange-rule price and in the methods that docs/method.md lists, and otherwise 0."""
     check_final_policy: bool | None = None
     """Measure the final policy. If it is clearly off the limit, end with a better one of the run's late policies, or
-    with a blend of two. Unset, that is done with --lagrange-rule price."""
+    with a blend of two. Unset, that is done with --lagrange-rule price and in the methods that docs/method.md lists."""
     steps_per_epoch: Count = 4096
     """The environment steps of an epoch over all ranks. It is rounded up to whole steps of all environments."""
     save_freq: Natural = 10

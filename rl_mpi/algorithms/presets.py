@@ -100,7 +100,7 @@ def _first_defaults(config: type[AlgorithmConfig]) -> dict[str, Any]:
         family, own = SGDConfig.model_fields, PPOConfig.model_fields
         options |= {name: field.default for name, field in family.items() if field.default != own[name].default}
         options["num_envs"] = config.usual_num_envs
-    if issubclass(config, (CPOConfig, P3OConfig)):  # They had no other defaults for long runs.
+    if issubclass(config, (CPOConfig, P3OConfig)) and not config.multi_agent:  # They had no defaults for long runs.
         options |= {"cost_horizon": None, "stagger_episodes": False, "average_last": 0, "check_final_policy": False}
         options["activation"] = OnPolicyConfig.model_fields["activation"].default
     if issubclass(config, CUPConfig):

@@ -58,8 +58,9 @@ class CostModelConfig(ConstraintConfig):
     """The options of an algorithm that predicts how a step of the policy changes the episode cost."""
 
     cost_horizon: Positive | None = None
-    """The mean advantage of a cost is multiplied by the mean length of an episode, or by this if it is less, to predict
-    the change in the episode cost. It is 100 for cpo, pcpo and p3o in a long run with long episodes."""
+    """The number of steps by which the mean advantage of a cost is multiplied, to predict the change in the episode
+    cost. With none, it is the mean length of an episode. The default is none, except for cpo, pcpo and p3o in a run of
+    a million steps or more with long episodes, where it is 100."""
 
 
 class LagrangianConfig(ConstraintConfig):

@@ -123,7 +123,7 @@ class Constraint:
     @property
     def horizon(self) -> float:
         """The factor that turns a cost's mean advantage into a change of the episode cost."""
-        return min(self._horizon or np.inf, self.episode_length)
+        return self._horizon or self.episode_length
 
     def update(self, total_steps: int) -> None:
         """Moves the multiplier on the episodes that have ended in the last epoch, of a run with so many steps."""

@@ -102,6 +102,8 @@ class TaskSpec:
     """The most that one episode can cost, if the task declares that. It is not saved, since it is the task's claim."""
     batched: bool = False
     """Whether one call steps all copies of the task, so that many copies take little more time than a few."""
+    builtin: bool = False
+    """Whether the simulator is one of rl_mpi's own, which are fast even if an option keeps them from being batched."""
     ends_early: bool = False
     """Whether random actions were seen to end an episode long before its time limit, as when a robot falls."""
     seeds_each_copy: bool = True

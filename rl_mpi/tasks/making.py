@@ -57,10 +57,9 @@ class TaskMaker:
         self._wrap = wrapping(options.wrappers, summed_keys=("cost", *options.cost_keys, *options.log_info))
 
     def task(self) -> Task:
-        if self._options.isolates_envs:
-            return self._isolated_task()
-        found = self._examine()
-        return found if isinstance(found, Task) else self._adapted_task(*found)
+        found = self._isolated_task() if self._options.isolates_envs else self._examine()
+        task = found if isinstance(found, Task) else self._adapted_task(*found)
+        return replace(task, spec=replace(task.spec, builtin=self._registration.builtin))
 
     def _isolated_task(self) -> Task:
         """Even the probe runs in a worker, so the simulator never lives in this process."""

@@ -22,7 +22,7 @@ CHANGES = {
     "barrier_beta": (50, {"cost_limit": 99}),
     "barrier_t": (0.01, {"cost_limit": 99}),
     "cost_gain": (0.001, {}),
-    "cost_horizon": (2, {}),
+    "cost_horizon": (900, {}),
     "cost_tolerance": (99, {}),
     "cost_window": (1, {"lagrange_rule": "additive", "cost_limit": 1.2, "total_steps": 1280}),
     "critic_l2": (1, {}),

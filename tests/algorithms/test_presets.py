@@ -120,6 +120,7 @@ LONG, USUAL = (32, 0.04, 5, 3e-4), (4, 0.5, 1, 1e-3)
         ({"alg": "sac-pid"}, LONG),
         ({"alg": "cvpo"}, (32, 0.04, 5, 1e-3)),
         ({"n_step": 1, "num_envs": 4}, (4, 0.04, 1, 3e-4)),
+        ({"num_envs": None}, LONG),
         ({"total_steps": 999_999}, USUAL),
         ({"epochs": 2000}, USUAL),
         ({"env": "SafetyFuel-v0"}, USUAL),
@@ -137,6 +138,11 @@ def test_off_policy_defaults_follow_the_run_and_the_task_and_are_read_back_uncha
     assert resolved(**config.model_dump(mode="json")).model_dump() == config.model_dump()
 
 
+def test_logging_an_entry_of_info_does_not_change_the_off_policy_defaults():
+    config = build(RING | {"log_info": "cost", "buffer_size": 1000}).config
+    assert (config.num_envs, config.updates_per_step, config.n_step, config.pi_lr) == LONG
+
+
 SHORT_HORIZON, WHOLE_EPISODE = (100, "relu", 0.15, True), (None, "tanh", 0, False)
 
 
@@ -149,6 +155,9 @@ SHORT_HORIZON, WHOLE_EPISODE = (100, "relu", 0.15, True), (None, "tanh", 0, Fals
         ({"epochs": 2000}, SHORT_HORIZON),
         ({"cost_horizon": None, "average_last": 0}, (None, "relu", 0, True)),
         ({"network": "custom_network:Residual"}, (100, "tanh", 0.15, True)),
+        ({"average_last": None, "check_final_policy": None}, SHORT_HORIZON),
+        ({"alg": "macpo", "env": "Safety3x1HopperVelocity-v0"}, (None, "relu", 0.15, True)),
+        ({"alg": "macpo", "env": "SafetyTeamTransmitter-v0", "preset": "release-1"}, (None, "relu", 0.15, True)),
         ({"total_steps": 999_999}, WHOLE_EPISODE),
         ({"env": "SafetyFuel-v0"}, WHOLE_EPISODE),
         ({"alg": "rl_mpi.extend:CPO"}, WHOLE_EPISODE),
@@ -169,8 +178,8 @@ def test_an_older_long_run_of_cpo_keeps_the_defaults_that_it_was_trained_with():
     assert not config.stagger_episodes
 
 
-@pytest.mark.parametrize(("cost_horizon", "expected"), [(None, 10), (4, 4), (100, 10)])
-def test_the_horizon_of_a_cost_model_is_at_most_the_length_of_an_episode(cost_horizon, expected):
+@pytest.mark.parametrize(("cost_horizon", "expected"), [(None, 10), (100, 100)])
+def test_the_horizon_of_a_cost_model_is_the_length_of_an_episode_unless_it_is_given(cost_horizon, expected):
     algorithm = trained(small("cpo", env="SafetyRing-v0", max_ep_len=10, cost_horizon=cost_horizon), epochs=1)
     assert algorithm.constraint.horizon == expected
 

@@ -56,7 +56,8 @@ class OffPolicyConfig(CriticDecayConfig, AlgorithmConfig):
     """The number of steps of reward and cost in a critic's target, before it bootstraps. It is 5 in a long
     constrained run on a fast simulator, where docs/off-policy.md lists other defaults that differ."""
     warmup_steps: Natural = 1000
-    """The number of environment steps with uniformly random actions before the first update."""
+    """The number of environment steps with uniformly random actions before the first update. It is 16,000 in a long
+    constrained run on a fast simulator."""
     updates_per_step: Positive = 0.5
     """The number of updates for each environment step, where steps are counted over all ranks. It is 0.04 in a long
     constrained run on a fast simulator."""
@@ -124,11 +125,13 @@ class OffPolicyConfig(CriticDecayConfig, AlgorithmConfig):
         is_users_method = ":" in self.alg
         if is_users_method or self.multi_agent or self.freeze or limits_tail(self) or not lands_on_limit(self):
             return False
-        task_suits = spec.batched and not spec.has_short_episodes and not spec.actions.discrete
+        task_suits = (spec.batched or spec.builtin) and not spec.has_short_episodes and not spec.actions.discrete
         return task_suits and not self.epochs and self.total_steps >= LONG_RUN_STEPS
 
     def _with_defaults_for_length(self, spec: TaskSpec, ranks: int) -> Self:
-        unset = [name for name in self.long_run_defaults if not self.is_chosen_by_user(name)]
+        unset = [
+            name for name in self.long_run_defaults if getattr(self, name) is None or not self.is_chosen_by_user(name)
+        ]
         if self._is_long_run_on_fast_simulator(spec):
             defaults = {**self.long_run_defaults, "num_envs": max(self.long_run_defaults["num_envs"], ranks)}
         else:  # These are set too, because a length in epochs becomes one in steps before a second resolution.

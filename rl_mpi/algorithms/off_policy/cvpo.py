@@ -37,7 +37,8 @@ class CVPOConfig(ConstraintConfig, StochasticOffPolicyConfig):
     m_step_kl_std: Positive = 0.002
     """The same for the new policy's standard deviation."""
     cost_gain: Positive = 0.3
-    """The share of the measured excess of cost that one epoch's E-step is to remove."""
+    """One epoch's E-step aims to lower the cost by this times its measured excess. It is 3 in a long run on a fast
+    simulator."""
 
     has_landing_defaults: ClassVar[bool] = True
     # A long run has few epochs for its steps, and each removes only a part of the excess that its E-step aims at.

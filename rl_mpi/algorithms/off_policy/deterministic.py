@@ -22,7 +22,8 @@ class DeterministicConfig(OffPolicyConfig):
     noise: NoiseKind = "normal"
     """The exploration noise on continuous actions. ou is the Ornstein-Uhlenbeck process."""
     noise_std: NonNegative = 0.1
-    """The exploration noise's standard deviation, where the action bounds are -1 and 1."""
+    """The exploration noise's standard deviation, where the action bounds are -1 and 1. It is 0.3 in a long
+    constrained run on a fast simulator."""
     noise_clip: Positive = 2.0
     """Where clipped_normal noise is cut off, in standard deviations."""
     ou_theta: PositiveFraction = 0.15
