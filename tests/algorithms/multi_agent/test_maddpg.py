@@ -117,7 +117,9 @@ def test_evaluation_has_a_return_for_each_agent_and_draws_policies_by_the_episod
     policy = load_policy(tmp_path, seed=0)
     assert len({policy.reset() or act(policy, 0.3)["left"].item() for _ in range(40)}) == 4
     assert list(policy.act({"switch": [0, 0]})) == ["switch"]
-    for observation in ({"lefft": [0]}, {"switch": [0]}, [0, 0, 0, 0]):
+    with pytest.raises(UsageError, match="no agent 'lefft'"):
+        policy.act({"lefft": [0]})
+    for observation in ({"switch": [0]}, [0, 0, 0, 0]):
         with pytest.raises(UsageError, match="one finite observation"):
             policy.act(observation)
 
