@@ -37,6 +37,12 @@ def _seeded_torch():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _no_waiting_for_the_disk(monkeypatch):
+    """`os.fsync` guards against a loss of power, which no test causes. On a slow disk, it would take minutes in all."""
+    monkeypatch.setattr(os, "fsync", lambda _descriptor: None)
+
+
 @pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
 def gpu(request):
     """A context in which --device cuda works: with a stand-in, and also with a real GPU if there is one."""

@@ -79,6 +79,7 @@ def test_an_evaluation_counts_its_failed_episodes_and_is_never_safe_with_them(tm
     assert not certificate["certified"]
 
 
+@pytest.mark.slow
 def test_past_the_limit_the_run_has_saved_every_whole_epoch_and_ends_with_the_cause(tmp_path):
     marker, directory = tmp_path / "broken", tmp_path / "run"
     options = FRAGILE | {"env_kwargs": {"fault": "raises", "forever": str(marker)}, "max_env_restarts": 40}
@@ -137,6 +138,7 @@ class BadSeeds(Fragile):
         return super().reset(seed=seed)
 
 
+@pytest.mark.slow
 def test_an_episode_whose_seed_cannot_be_reset_counts_as_failed(tmp_path):
     report = run(tmp_path, "ppo", **FRAGILE | {"env": f"{__name__}:BadSeeds"}, total_steps=64).evaluate(episodes=24)
     assert 0 < np.loadtxt(tmp_path / "lengths.csv").tolist().count(0) <= report["episodes_failed"]

@@ -53,6 +53,7 @@ class StartsSessions(Drift):
         assert server.exitcode == 0
 
 
+@pytest.mark.slow
 def test_a_simulators_process_may_start_a_session_of_its_own(tmp_path):
     run(tmp_path, env=StartsSessions)
     assert list(tmp_path.rglob("progress.csv"))
@@ -83,7 +84,7 @@ def test_a_fault_ends_the_job_and_frees_its_output(fault, message, tmp_path):
     assert message in job.stderr
 
 
-@pytest.mark.slow_after(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=lambda number: number.name)
 def test_a_signal_to_the_whole_process_group_leaves_the_simulators_to_finish_the_epoch(number, tmp_path):
     options = small("ppo", env=f"{__name__}:WithServer", total_steps=1e9, run_dir=tmp_path)

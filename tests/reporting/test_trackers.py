@@ -45,6 +45,7 @@ def test_mlflow_gets_one_record_of_a_resumed_run(tmp_path):
     assert [video.path for video in videos] == ["videos/epoch_2.gif", "videos/epoch_4.gif"]
 
 
+@pytest.mark.slow
 def test_wandb_gets_one_record_of_a_resumed_run(tmp_path):
     evaluation = stopped_and_resumed(tmp_path / "run", "wandb")
     files = sorted(tmp_path.glob("run/wandb/offline-run-*/*.wandb"))

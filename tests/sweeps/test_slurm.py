@@ -52,6 +52,7 @@ def states(listing):
     return [tuple(line.split()[1:3]) for line in listing.splitlines()[:-1]]
 
 
+@pytest.mark.slow
 def test_a_job_saves_requeues_and_ends_as_an_undisturbed_run_does(cluster, sweep, tmp_path):
     entries = {"cases": [{"name": AWKWARD}], "max_time": 1e-9}
     assert sweep("--slurm", **entries)[0] == 0

@@ -74,6 +74,7 @@ def assert_saved_and_stopped(job, first, second):
     assert not second.exists()
 
 
+@pytest.mark.slow
 def test_an_interrupt_saves_what_runs_and_a_hangup_under_nohup_does_nothing(endless):
     path, first, second = endless()
     with started(path, before=["nohup"], stdout=subprocess.DEVNULL) as (job, pid):

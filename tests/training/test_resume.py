@@ -46,7 +46,7 @@ def stopped_after(epochs, directory, **options):
     return directory / "checkpoints"
 
 
-@pytest.mark.slow_after(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize(("ranks", "options"), kills.CASES[:3], ids=["on-policy", "actor-learner", "off-policy"])
 def test_sigkill_at_random_moments_changes_nothing(ranks, options, count, tmp_path):
