@@ -125,7 +125,7 @@ CHANGES = {
     "price_kd": (3, {"cost_limit": 1.2, "total_steps": 1280}),
     "price_ki": (1, {}),
     "price_kp": (3, {}),
-    "projection_factor": (1, {}),
+    "projection_factor": (3, {}),
     "queue_size": (1, {}),
     "recurrent": ("gru", {}),
     "replay_batches": (1, {"replay_proportion": 1}),

@@ -99,6 +99,7 @@ def test_the_defaults_that_go_with_a_price_give_way_to_the_users_values(options,
     "options",
     [
         {"alg": "cup", "steps_per_epoch": 64},
+        {"alg": "cup", "recurrent": "gru", "sequence_length": 64},
         {"alg": "cup", "init_std": 0.04},
         {"alg": "cup", "final_std": 0.2},
         {"alg": "iwpg-lag", "num_envs": 1024},
@@ -196,3 +197,11 @@ def test_the_horizon_of_a_cost_model_is_the_length_of_an_episode_unless_it_is_gi
 )
 def test_appo_uses_a_batch_less_often_in_a_long_run_with_a_price(options, uses):
     assert resolved(**RING | {"alg": "appo-lag", "total_steps": 3_000_000} | options).batch_uses == uses
+
+
+@pytest.mark.parametrize("env", ["SafetyFuel-v0", "SafetyHopperVelocity-v1"])
+def test_cup_with_a_price_takes_one_unclipped_pass_in_each_stage_however_long_the_episodes_are(env):
+    config = resolved(alg="cup", env=env)
+    assert (config.train_pi_iterations, config.max_grad_norm, config.projection_factor) == (1, None, 1)
+    released = resolved(alg="cup", env=env, preset="release-1")
+    assert (released.train_pi_iterations, released.max_grad_norm) == (8, 0.5)

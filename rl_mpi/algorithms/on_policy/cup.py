@@ -28,17 +28,18 @@ class CUPConfig(DualAscentConfig, ClippedConfig):
     std_fade: Fraction = 0.3
     projection_factor: Positive | None = None
     """The factor on λ in the projection. With none, it is the paper's (1 - gamma lam) / (1 - gamma). With a
-    price, the default is 1 if the time limit is at most 100 steps, and otherwise none."""
+    price, the default is 1."""
 
     def defaults_with_price(self, spec: TaskSpec) -> dict[str, Any]:
         """Two stages that each run to their own optimum do not balance at the Lagrangian's, so both are kept short."""
         defaults = super().defaults_with_price(spec)
-        if spec.has_short_episodes:
-            steps = self.steps_per_epoch // (self.num_envs or self.usual_num_envs)
-            defaults |= {"train_pi_iterations": 1, "pi_mini_batches": min(8, max(steps, 1)), "pi_lr": 3e-3}
-            # Clipping would give both stages' gradients the same length, and then no price could outweigh the reward.
-            defaults |= {"max_grad_norm": None, "projection_factor": 1.0}
-            defaults |= {} if spec.actions.discrete else {"final_std": None}
+        steps = self.steps_per_epoch // (self.num_envs or self.usual_num_envs)
+        most_minibatches = max(steps // (self.sequence_length or 1), 1)
+        defaults |= {"train_pi_iterations": 1, "pi_mini_batches": min(8, most_minibatches), "pi_lr": 3e-3}
+        # Clipping would give both stages' gradients the same length, and then no price could outweigh the reward.
+        defaults |= {"max_grad_norm": None, "projection_factor": 1.0}
+        if spec.has_short_episodes and not spec.actions.discrete:
+            defaults["final_std"] = None
         return defaults
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
