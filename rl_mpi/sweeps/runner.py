@@ -28,7 +28,7 @@ def run_sweep(runs: Sequence[SweepRun], cores: int) -> Counter[Outcome]:
     columns = bars.BarColumn(), bars.TaskProgressColumn(), bars.TextColumn("{task.description}", markup=False)
     display = bars.Progress(*columns, transient=True, disable=not sys.stdout.isatty())
     sweep_bar = display.add_task(f"{len(runs)} runs", total=len(runs), completed=outcomes.total())
-    print(f"{len(waiting)} of {len(runs)} runs to do, on {cores} cores", flush=True)
+    print(f"{len(waiting)} of {len(runs)} runs to do, on {cores} core{'' if cores == 1 else 's'}", flush=True)
     with StopRequest(None) as stop, display, none_left_running(running):
         while waiting or running:
             while waiting and not stop.signalled and _cores_in_use(running) + waiting[0].job.ranks <= cores:
