@@ -83,6 +83,10 @@ def options_page() -> str:
         "",
         "A star includes an algorithm's variants, so `ppo*` stands for `ppo`, `ppo-lag` and `ppo-pid`.",
         "",
+        "A constrained algorithm changes some of these defaults to suit its task and the length of its run, as",
+        "[the method](method.md#defaults-that-go-with-a-price) lists. Report the values in a run's `config.json`,",
+        "which are those that it used.",
+        "",
         "| Option | Default | Meaning |",
         "|---|---|---|",
     ]

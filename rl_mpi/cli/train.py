@@ -24,6 +24,7 @@ usage: [mpirun -np N] rl-mpi train --alg ALG --env ENV [options]
 
 Algorithms: {", ".join(ALGORITHMS)}.
 `--alg ALG --help` lists all options of that algorithm, with their defaults in brackets.
+A constrained algorithm adapts some defaults to its task. A run's config.json holds the values it used.
 """
 
 

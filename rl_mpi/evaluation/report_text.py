@@ -127,7 +127,7 @@ def _verdict(report: Report) -> str:
             "Evaluate with the run's own limits. If the task's episodes never end, train with --max-ep-len."
         )
     if report["episodes_needed"]:
-        advice = f"About {report['episodes_needed']:,} --episodes would settle it."
+        advice = f"An evaluation of about {report['episodes_needed']:,} episodes would settle it."
     elif report["cost_limit"][report["verdict_cost"]] == 0 and report["constraint"] != "chance":
         advice = "No number of episodes can show that such a cost never occurs; judge by a --cost-limit above 0."
     else:

@@ -162,5 +162,5 @@ def checked_final_policy(
             100 * chosen.excess,
         )
     elif is_replaced:
-        log.info("That policy is off the limit, so the run ends with a better one from its late epochs.")
+        log.info("That policy's cost is off its target, so the run ends with a better one from its late epochs.")
     return chosen.policy

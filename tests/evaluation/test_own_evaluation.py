@@ -46,7 +46,7 @@ def test_a_rare_cost_that_training_saw_keeps_a_clean_evaluation_from_being_safe(
     printed = " ".join(capsys.readouterr().out.split())
     assert "Training contradicts this evaluation" in printed
     assert "as high as 5000" in printed
-    assert f"About {clean['episodes_needed']:,} --episodes" in printed
+    assert f"about {clean['episodes_needed']:,} episodes" in printed
 
     for state in tmp_path.glob("checkpoints/state_*"):
         state.unlink()

@@ -21,14 +21,14 @@ from rl_mpi.ops.losses import clipped_surrogate
 
 
 class CUPConfig(DualAscentConfig, ClippedConfig):
-    # These include the paper's factor (1 - gamma lam) / (1 - gamma) on the multiplier, which is about 6.
+    # These two gains include the paper's factor (1 - gamma lam) / (1 - gamma) on the multiplier, which is about 6.
     lagrange_lr: Positive = 0.5
     lagrange_damping: NonNegative = 1.5
     min_std: NonNegative = 0.05
     std_fade: Fraction = 0.3
     projection_factor: Positive | None = None
     """The factor on λ in the projection. With none, it is the paper's (1 - gamma lam) / (1 - gamma). With a
-    price, the default is 1."""
+    price, the default is 1. The additive rule has no such factor, because its gains are higher instead."""
 
     def defaults_with_price(self, spec: TaskSpec) -> dict[str, Any]:
         """Two stages that each run to their own optimum do not balance at the Lagrangian's, so both are kept short."""
