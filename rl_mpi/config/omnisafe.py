@@ -123,6 +123,8 @@ def _off_policy(name: str, suffix: str, options: Mapping[str, Any]) -> dict[str,
         preset["entropy_coef"] = 1e-5 if is_navigation else 0.2
     else:
         preset |= {"noise_std": 0.1, "init_noise_factor": 1, "output_penalty": 0}
+    if name == "td3":
+        preset["actor_follows_twins"] = False
     if not suffix:
         return preset
     # OmniSafe moves the multiplier in every update from its 102nd epoch on.

@@ -148,13 +148,33 @@ EARLY_ENDS = Recipe(
     "early ends", "random actions end an episode early", lambda run: run.spec.ends_early, {"gamma": 0.995}
 )
 
+
+def _is_long_and_continuous(run: Situation) -> bool:
+    return not (run.spec.has_short_episodes or run.spec.actions.discrete)
+
+
 # Without a floor, the noise shrinks as soon as the policy is safe, and a robot stands still for good. With a higher
 # one, the noise alone breaks the limit, and the price rises until the robot does nothing.
 LONG_EPISODES = Recipe(
     "long episodes",
     "episodes may last over 100 steps, and the actions are continuous",
-    lambda run: not (run.spec.has_short_episodes or run.spec.actions.discrete),
+    _is_long_and_continuous,
     {"gamma": 0.995, "init_std": 0.7, "init_min_std": 0.6, "std_fade": 0.5},
+)
+
+# A robot that has learned to stand must find its gait before the noise fades, which takes many updates.
+SINGLE_STEPS = Recipe(
+    "single steps",
+    "the same, under a limit, and no action is held",
+    lambda run: _is_long_and_continuous(run) and run.kind.holds_limit and run["action_repeat"] == 1,
+    {
+        "steps_per_epoch": Formula("at most 4096", lambda _, usual: min(usual, 4096)),
+        "train_pi_iterations": 6,
+        "train_v_iterations": 5,
+        "pi_lr": 1e-3,
+        "vf_lr": 2e-3,
+        "target_kl": 0,
+    },
 )
 
 # Counted in transitions, an epoch and a horizon are K times as short. These give back the square root of that factor.
@@ -229,6 +249,9 @@ OFF_POLICY_STEERED = Recipe(
     },
 )
 
+# A price magnifies the errors of the cost's critic, and an actor that follows one critic seeks them out.
+TD3_STEERED = Recipe("steered", "always", lambda run: run.kind.steers_cost, {"actor_follows_twins": True})
+
 # A team responds to a new price slowly. With more gain, the price runs far ahead of the cost, until the actors follow
 # little but the errors of the cost's critics.
 TEAM_STEERED = Recipe(
@@ -294,9 +317,9 @@ HELD_REPLAY = _held_on_fast_simulator(
     updates_per_step=_in_long_runs(0.016),
     gamma=0.995,
     gamma_c=0.995,
-    # A target of many steps is that of the policy which took them, so the buffer keeps only recent ones.
     n_step=_n_step(10),
-    buffer_size=200_000,
+    # The cost then falls more by learning than by a higher price, so a fast price would run ahead of it.
+    price_ki=Formula("at most 12", lambda _, usual: min(usual, 12)),
     # The updates are few, so each has to go far.
     pi_lr=_in_long_runs(5e-3),
     vf_lr=_in_long_runs(3e-3),

@@ -20,7 +20,7 @@ from rl_mpi.constraints.config import (
     uses_price,
 )
 from rl_mpi.constraints.lagrangian import Multiplier
-from rl_mpi.constraints.price import PriceMultiplier
+from rl_mpi.constraints.price import PriceMultiplier, lengthening_to
 from rl_mpi.constraints.statistics import ConditionalValueAtRisk
 from rl_mpi.constraints.target import LATE, LEFT_TO_MULTIPLIER, NoiseGap, Repair
 from rl_mpi.constraints.textbook import AdamMultiplier, SmoothedPIDMultiplier, TextbookMultiplier
@@ -31,8 +31,10 @@ from rl_mpi.user_code.names import imported_subclass
 
 TEST_SHARE = 0.25
 """The test that ends a run may take this share of the steps that training took."""
-LARGEST_MARGIN = 0.2
+LARGEST_MARGIN = 1 / 3
 """The most by which training aims below the limit for the sake of that test, as a share of the limit."""
+MARGIN_WITHOUT_PROOF = 0.2
+"""The margin of a run whose test is too short to pass even with the largest one."""
 EPISODES_FOR_SPREAD = 500
 """The margin and the price's scale allow for the spread among at least so many recent episodes."""
 EPISODES_IN_TAIL = 20
@@ -86,9 +88,11 @@ class Constraint:
         if not (self.claim and recent and self._history.scheduled_steps > LATE * self._total_steps):
             return self._aim
         claim = replace(self.claim, highest_known=self._history.highest_cost)
+        episodes = min(TEST_SHARE * self._total_steps / self.episode_length, self._test_episodes)
+        can_pass = claim.gap_needed(recent.costs, episodes) <= LARGEST_MARGIN * self.limit
         # Training misses its aim a little, so a policy that hits it should need only half of the test's episodes.
-        episodes = min(TEST_SHARE * self._total_steps / self.episode_length, self._test_episodes) / 2
-        margin = np.minimum(claim.gap_needed(recent.costs, episodes), LARGEST_MARGIN * self.limit)
+        wanted = np.minimum(claim.gap_needed(recent.costs, episodes / 2), LARGEST_MARGIN * self.limit)
+        margin = np.where(can_pass, wanted, MARGIN_WITHOUT_PROOF * self.limit)
         return np.minimum(self._aim, self.limit - margin)
 
     @target.setter
@@ -196,7 +200,11 @@ class Constraint:
         if not multiplier.has_started:  # The episodes of a warm-up move no price, but they show the task's scale.
             multiplier.start(recent_returns.clip(lowest, highest), self._costs_of(recent))
         returns = episodes.returns.mean(axis=1, keepdims=True).clip(lowest, highest)
-        multiplier.steer(returns, self._costs_of(episodes), elapsed, progress=progress, due_to_noise=due_to_noise)
+        spec, lengthening = self._history.spec, 1.0
+        if spec.max_ep_len and not spec.has_short_episodes and self.statistic.kind == "mean":
+            lengthening = lengthening_to(spec.max_ep_len, self.episodes.returns.mean(axis=1), self.episodes.lengths)
+        costs = self._costs_of(episodes)
+        multiplier.steer(returns, costs, elapsed, progress=progress, due_to_noise=due_to_noise, lengthening=lengthening)
 
     def _costs_of(self, episodes: Episodes) -> np.ndarray:
         return self.statistic.of_episodes(episodes.costs)

@@ -41,6 +41,16 @@ def ceiling_at(progress: float) -> float:
     return FIRST_CEILING + (HIGHEST_LEVEL - FIRST_CEILING) * min(progress / CEILING_OPEN_AT, 1) ** 3
 
 
+def lengthening_to(time_limit: int, returns: np.ndarray, lengths: np.ndarray) -> float:
+    """How many times as long episodes will become: they will reach the time limit if the longer ones earn more.
+
+    A robot that still falls shows only a small part of the cost that it can have. On the scale of that cost, the
+    price would be so high that the robot keeps falling, or stands still.
+    """
+    survival_pays = returns.std() > 0 and lengths.std() > 0 and np.corrcoef(returns, lengths)[0, 1] > 0.5
+    return time_limit / lengths.mean() if survival_pays else 1.0
+
+
 class PriceMultiplier(Multiplier):
     """price = scale x (exp(level + kp e + kd rise) - exp(LOWEST_LEVEL)), where the level sums up ki e over the run.
 
@@ -92,17 +102,24 @@ class PriceMultiplier(Multiplier):
         self._least_scale = np.divide(returns.std(), spread, out=np.zeros_like(spread), where=is_above)
 
     def steer(
-        self, returns: np.ndarray, costs: np.ndarray, elapsed: float, *, progress: float, due_to_noise: np.ndarray
+        self,
+        returns: np.ndarray,
+        costs: np.ndarray,
+        elapsed: float,
+        *,
+        progress: float,
+        due_to_noise: np.ndarray,
+        lengthening: float = 1,
     ) -> None:
         """Moves the price, given the [episode, 1] returns and [episode, cost] costs of the share `elapsed` of the run.
 
         `progress` is the share of the run that is over. `due_to_noise` marks the costs whose limits the policy keeps
-        once it acts without exploration noise.
+        once it acts without exploration noise. A good policy's episodes will be `lengthening` times as long as these.
         """
         for name, values in ("returns", returns), ("costs", costs), ("latest_costs", costs):
             self._recent[name].add(values, elapsed)
         smoothed_cost = self._recent["costs"].mean
-        self._raise_highest_cost(smoothed_cost)
+        self._raise_highest_cost(smoothed_cost * lengthening)
 
         excess = self._as_share(costs.mean(axis=0) - self.target)
         smoothed_excess = self._as_share(smoothed_cost - self.target)

@@ -129,8 +129,7 @@ class CompiledDDPG(CompiledOffPolicy):
         self.head, self._masked = algorithm.actor.head, algorithm.actor.masked_array
         self._edges = np.cumsum([0, *algorithm.spec.single_agent_actions.choices])
         self._head = self._edges, float(self.head.temperature), float(self.config.output_penalty)
-        # Only the first twin of each critic judges the actor.
-        self._judge = self.critic[0], algorithm.critics.layout[1], self.critic[2]
+        self._judge = self.critic
 
     def choose_actions(self, observation: np.ndarray, noise: np.ndarray) -> np.ndarray:
         shift = self._masked(gumbel(torch.from_numpy(noise)).numpy(), observation) if self.head.discrete else noise
@@ -158,6 +157,11 @@ class CompiledDDPG(CompiledOffPolicy):
 
 
 class CompiledTD3(CompiledDDPG):
+    def __init__(self, algorithm: Any) -> None:
+        super().__init__(algorithm)
+        if not self.config.actor_follows_twins:  # The first members of the ensemble are the first twins.
+            self._judge = self.critic[0], algorithm.critics.layout[1], self.critic[2]
+
     def target_noise(self, rows: Rows) -> tuple[np.ndarray, float, float]:
         if self.head.discrete:
             return super().target_noise(rows)

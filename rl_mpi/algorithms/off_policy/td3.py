@@ -1,12 +1,16 @@
 """Twin delayed DDPG: td3, td3-lag and td3-pid."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
 from rl_mpi.algorithms.off_policy.compiled import CompiledTD3
 from rl_mpi.algorithms.off_policy.config import CompiledConfig
 from rl_mpi.algorithms.off_policy.deterministic import DeterministicAlgorithm, DeterministicConfig
+from rl_mpi.config.formulas import Recipes
 from rl_mpi.config.options import Count, NonNegative, Positive
+from rl_mpi.config.recipes import TD3_STEERED
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.replay import Sample
 from rl_mpi.mpi_tools import Metrics
@@ -21,6 +25,10 @@ class TD3Config(CompiledConfig, DeterministicConfig):
     """The standard deviation of the noise on the target policy's continuous actions."""
     target_noise_clip: Positive = 0.5
     """Where --target-noise is cut off."""
+    actor_follows_twins: bool = False
+    """Judge the actor by both twin critics, combined as in the targets, instead of by the first alone."""
+
+    recipes: ClassVar[Recipes] = (TD3_STEERED,)
 
     def check_options(self, spec: TaskSpec, ranks: int) -> None:
         if spec.actions.discrete:
@@ -37,7 +45,8 @@ class TD3(DeterministicAlgorithm):
         Targets  move each weight the share τ towards the online one
 
     With a Lagrange multiplier λ, each cost has two critics too, whose targets take their mean instead of the lower one.
-    The actor then maximises Q1_reward - λ Q1_cost, where λ is the price that constraints/price.py moves.
+    The actor then follows both twins too, and maximises min Q_reward - λ mean Q_cost, where λ is the price that
+    constraints/price.py moves.
     """
 
     config: TD3Config
@@ -65,5 +74,6 @@ class TD3(DeterministicAlgorithm):
     def actor_loss(self, sample: Sample) -> Tensor:
         """[agent, row]."""
         action, output_penalty = self.policy_action(sample.observation)
-        first_twin = self.critics.values(sample.observation, action)[0]
-        return output_penalty - self.lagrangian(first_twin)
+        twins = self.critics.values(sample.observation, action)
+        values = combine_twin_critics(twins) if self.config.actor_follows_twins else twins[0]
+        return output_penalty - self.lagrangian(values)

@@ -7,7 +7,16 @@ from torch import Tensor
 from rl_mpi.algorithms.on_policy.sgd import SGDAlgorithm, SGDConfig, sgd_update
 from rl_mpi.config.formulas import Recipes
 from rl_mpi.config.options import Count, Fraction, NonNegative, Positive
-from rl_mpi.config.recipes import BATCHED, EARLY_ENDS, GOALS, LONG_EPISODES, PPO_HELD, PPO_LENGTH, SHORT_EPISODES
+from rl_mpi.config.recipes import (
+    BATCHED,
+    EARLY_ENDS,
+    GOALS,
+    LONG_EPISODES,
+    PPO_HELD,
+    PPO_LENGTH,
+    SHORT_EPISODES,
+    SINGLE_STEPS,
+)
 from rl_mpi.constraints.advantage import lagrangian_advantage
 from rl_mpi.experience.batch import Batch
 from rl_mpi.mpi_tools import Metrics
@@ -36,7 +45,16 @@ class PPOConfig(ClippedConfig):
     min_std: NonNegative = 0.05
     std_fade: Fraction = 0.3
 
-    recipes: ClassVar[Recipes] = PPO_LENGTH, BATCHED, EARLY_ENDS, LONG_EPISODES, PPO_HELD, GOALS, SHORT_EPISODES
+    recipes: ClassVar[Recipes] = (
+        PPO_LENGTH,
+        BATCHED,
+        EARLY_ENDS,
+        LONG_EPISODES,
+        SINGLE_STEPS,
+        PPO_HELD,
+        GOALS,
+        SHORT_EPISODES,
+    )
 
 
 class PPO(SGDAlgorithm):

@@ -235,6 +235,13 @@ def _checkpoint_to_10(content: State) -> None:
         parts["history"]["scheduled_steps"] = parts["history"]["steps"]
 
 
+# Format 11 lets TD3's actor follow both twin critics.
+
+
+def _options_to_11(options: Options, retired: Options) -> None:
+    _add(options, "target_noise", actor_follows_twins=False)
+
+
 class _Migration(NamedTuple):
     options: Callable[[Options, Options], None] = lambda options, retired: None
     checkpoint: Callable[[State], None] = lambda content: None
@@ -266,6 +273,11 @@ _TO_VERSION = {
         "textbook's is. Returns are scaled over windows, and uniform replay is drawn over all ranks.",
     ),
     10: _Migration(_options_to_10, _checkpoint_to_10, "A price has a ceiling, which rises as the run goes on."),
+    11: _Migration(
+        _options_to_11,
+        new_rules="A price's scale allows for episodes that will grow longer, and the run aims up to a third below its "
+        "limit if its test can then pass.",
+    ),
 }
 FORMAT_VERSION = max(_TO_VERSION)
 
