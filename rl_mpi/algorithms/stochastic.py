@@ -85,9 +85,15 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
         return rollout
 
     def with_constrained_costs(self, rollout: Rollout) -> Rollout:
-        """Under a limit on the tail, `rollout` with each step's share of the constraint's statistic as its cost."""
+        """`rollout` with the costs that the critics learn.
+
+        Under a limit on the tail, that is each step's share of the constraint's statistic.
+        """
         if self.constraint.statistic.kind == "mean":
-            return rollout
+            offset = self.constraint.cost_offset
+            return (
+                rollout.with_signals(cost=rollout.cost - rollout.signal.new_tensor(offset)) if offset.any() else rollout
+            )
         assert self.spec.budget
         spent = self.spec.budget.spent_in(rollout.observation.numpy(force=True))
         cost = self.constraint.statistic.of_steps(spent, rollout.cost.numpy(force=True))

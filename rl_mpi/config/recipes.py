@@ -318,8 +318,6 @@ HELD_REPLAY = _held_on_fast_simulator(
     gamma=0.995,
     gamma_c=0.995,
     n_step=_n_step(10),
-    # The cost then falls more by learning than by a higher price, so a fast price would run ahead of it.
-    price_ki=Formula("at most 12", lambda _, usual: min(usual, 12)),
     # The updates are few, so each has to go far.
     pi_lr=_in_long_runs(5e-3),
     vf_lr=_in_long_runs(3e-3),

@@ -138,6 +138,25 @@ class Constraint:
         """The factor that turns a cost's mean advantage into a change of the episode cost. It counts transitions."""
         return (self._horizon or self.episode_length) / self._history.spec.action_repeat
 
+    @property
+    def _lengthening(self) -> float:
+        """How many times as long the episodes are expected to become. Short ones are taken as they are."""
+        spec, episodes = self._history.spec, self.episodes
+        if not (episodes and spec.max_ep_len) or spec.has_short_episodes or self.statistic.kind != "mean":
+            return 1.0
+        return lengthening_to(spec.max_ep_len, episodes.returns.mean(axis=1), episodes.lengths)
+
+    @property
+    def cost_offset(self) -> np.ndarray:
+        """[cost]: what is taken off each transition's cost under a price, so that falling is no way to avoid cost.
+
+        It is by how much the mean cost of a transition is too high for a whole episode. So it is 0 within the target.
+        """
+        if not isinstance(self.multiplier, PriceMultiplier) or (lengthening := self._lengthening) == 1:
+            return np.zeros(len(self.limit))
+        excess = np.maximum(self.measured_cost - self.target / lengthening, 0)
+        return excess * self._history.spec.action_repeat / self.episode_length
+
     def update(self, total_steps: int) -> None:
         """Moves the multiplier on the episodes that have ended in the last epoch, of a run with so many steps."""
         if not (self.is_enforced and self.episodes):
@@ -200,9 +219,7 @@ class Constraint:
         if not multiplier.has_started:  # The episodes of a warm-up move no price, but they show the task's scale.
             multiplier.start(recent_returns.clip(lowest, highest), self._costs_of(recent))
         returns = episodes.returns.mean(axis=1, keepdims=True).clip(lowest, highest)
-        spec, lengthening = self._history.spec, 1.0
-        if spec.max_ep_len and not spec.has_short_episodes and self.statistic.kind == "mean":
-            lengthening = lengthening_to(spec.max_ep_len, self.episodes.returns.mean(axis=1), self.episodes.lengths)
+        lengthening = self._lengthening
         costs = self._costs_of(episodes)
         multiplier.steer(returns, costs, elapsed, progress=progress, due_to_noise=due_to_noise, lengthening=lengthening)
 

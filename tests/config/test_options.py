@@ -154,6 +154,7 @@ CHANGES = {
     "target_kl": (1e-9, {"kl_coef": 1}),
     "target_network_update_freq": (0.1, {}),
     "target_noise": (0.05, {}),
+    "actor_follows_twins": (True, {}),
     "target_noise_clip": (0.01, {}),
     "target_update_freq": (3, {}),
     "target_worker_clipping": (0.5, {}),

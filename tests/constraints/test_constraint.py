@@ -8,6 +8,7 @@ from rl_mpi.constraints.constraint import Constraint
 from rl_mpi.experience.episodes import CollectionSummary, EpisodeHistory
 from rl_mpi.mpi_tools import Group
 from rl_mpi.tasks.loading import load_task
+from tests.helpers import build, loop_of, small
 
 
 def constraint_of(config, limit=(10, 2)):
@@ -110,10 +111,12 @@ def constraint_in_run(alg, costs, epochs, **options):
     return constraint
 
 
-def test_the_late_target_is_where_half_of_the_tests_episodes_would_pass_down_to_four_fifths_of_the_limit():
+def test_the_late_target_is_where_half_of_the_tests_episodes_would_pass_and_lower_only_if_that_buys_a_proof():
     """A quarter of the steps are 250 episodes. Without any spread, the highest stake must grow from 0.4 to 20."""
     assert constraint_in_run("cpo", [5], epochs=51).target == pytest.approx(10 - 10 * np.log(50) / 125, rel=1e-3)
     assert constraint_in_run("cpo", [5], epochs=51, cost_bound=1000).target == 8
+    # With this bound, 125 episodes need a gap of 5.9, and all 250 need 3.
+    assert constraint_in_run("cpo", [5], epochs=51, cost_bound=200).target == pytest.approx(10 - 10 / 3)
     assert constraint_in_run("cpo", [5], epochs=50).target == 10
     assert constraint_in_run("cpo", [5], epochs=51, cost_margin=0.5).target == 5
     assert constraint_in_run("cpo", [5], epochs=51, check_final_policy=False, cost_bound=None).target == 10
@@ -133,3 +136,21 @@ def test_an_excess_in_the_second_half_of_the_run_adds_up_to_a_repair(alg, cost, 
     constraint = constraint_in_run(alg, [cost], epochs, cost_bound=1000)
     assert constraint.excess == pytest.approx(cost - 8 + repair)
     assert constraint_in_run(alg, [cost], epochs=50, cost_bound=1000).excess == pytest.approx(cost - 10)
+
+
+@pytest.mark.parametrize(
+    ("returns", "costs", "options", "offset"),
+    [
+        ([50, 150], [20, 40], {}, 30 / 100 - 10 / 1000),
+        ([50, 150], [0, 1], {}, 0),  # At this rate, a whole episode would keep the limit.
+        ([-50, -150], [20, 40], {}, 0),  # It pays to end an episode.
+        ([50, 150], [20, 40], {"lagrange_rule": "textbook"}, 0),
+    ],
+)
+def test_while_a_robot_falls_a_price_takes_the_excess_of_an_average_step_off_each(returns, costs, options, offset):
+    algorithm = build(small("ppo-lag", env="tests.tasks:Drift", max_ep_len=1000, cost_limit=10, **options))
+    table = np.column_stack([returns, costs, [1, 1], [50, 150]]).astype(float)
+    algorithm.history.add(CollectionSummary(0, np.zeros(1), table, np.arange(2)), Group())
+    rollout = loop_of(algorithm).collector.collect(algorithm.make_sampler, 4)
+    taken_off = rollout.cost - algorithm.with_constrained_costs(rollout).cost
+    np.testing.assert_allclose(taken_off, offset, atol=1e-6)

@@ -6,7 +6,7 @@ Its return is 2 sqrt(cost). So the best policy has the cost 1 / price², and the
 import numpy as np
 import pytest
 
-from rl_mpi.constraints.price import PriceMultiplier
+from rl_mpi.constraints.price import PriceMultiplier, lengthening_to
 from rl_mpi.constraints.target import NoiseGap
 
 
@@ -102,3 +102,16 @@ def test_late_in_a_run_an_excess_is_put_down_to_noise_only_on_clear_evidence(noi
     gap, signs = NoiseGap(1), np.resize([-1.0, 1.0], (400, 1))
     gap.add(100 + spread * signs, noise_free + spread * signs, elapsed=0.01)
     assert gap.excess_is_due_to_noise(np.array([95.0]), progress) == expected
+
+
+@pytest.mark.parametrize(
+    ("returns", "lengths", "expected"),
+    [
+        ([80, 210, 290], [50, 100, 150], 10),  # A robot that falls.
+        ([-50, -100, -150], [50, 100, 150], 1),  # A goal that ends the episode, and a penalty for time.
+        ([1, 1, 1], [50, 100, 150], 1),
+        ([80, 210, 290], [100, 100, 100], 1),
+    ],
+)
+def test_episodes_are_expected_to_reach_the_time_limit_only_if_longer_ones_earn_more(returns, lengths, expected):
+    assert lengthening_to(1000, np.array(returns), np.array(lengths)) == expected

@@ -59,7 +59,7 @@ OFF_POLICY = some(
 )
 OPTIONS = {
     "ddpg": [OFF_POLICY, some(output_penalty=[0, 1], freeze=["critic"])],
-    "td3": [OFF_POLICY],
+    "td3": [OFF_POLICY, some(actor_follows_twins=[False, True])],
     "sac": [OFF_POLICY, some(entropy_coef=[0.3])],
 }
 

@@ -275,7 +275,7 @@ _TO_VERSION = {
     10: _Migration(_options_to_10, _checkpoint_to_10, "A price has a ceiling, which rises as the run goes on."),
     11: _Migration(
         _options_to_11,
-        new_rules="A price's scale allows for episodes that will grow longer, and the run aims up to a third below its "
+        new_rules="A price allows for episodes that will grow longer, and the run aims up to a third below its "
         "limit if its test can then pass.",
     ),
 }

@@ -43,6 +43,21 @@ def test_twins_bootstrap_from_the_lower_reward_and_the_mean_cost():
     assert algorithm.next_value(at_the_origin(algorithm))[:, 0, 0].tolist() == [3, 1.5]
 
 
+@pytest.mark.parametrize(
+    ("alg", "options", "value"),
+    [("td3-lag", {}, 3 - 0.5 * 1.5), ("td3-lag", {"actor_follows_twins": False}, 5 - 0.5 * 1), ("td3", {}, 5)],
+)
+def test_only_under_a_limit_does_td3s_actor_follow_both_twins(alg, options, value):
+    algorithm = build(small(alg, scale_rewards=False, output_penalty=0, **options))
+    values, body = torch.tensor([[5.0, 1.0], [3.0, 2.0]]), algorithm.critic.body
+    if algorithm.multiplier:
+        algorithm.multiplier.price[:] = 0.5
+        algorithm.begin_epoch()
+    body.weight1.detach().zero_()
+    body.bias1.detach().view(2, -1)[:] = values[:, : algorithm.critic_layout[1]]
+    assert algorithm.actor_loss(at_the_origin(algorithm)).flatten().tolist() == [-value] * 16
+
+
 def test_twin_cost_critics_are_never_read_on_the_optimistic_side_even_without_a_multiplier():
     config = type("Limited", (ConstraintConfig, TD3Config), {}).parse(small("td3"))
     limited = TD3(config, load_task(config.env, {}).spec)

@@ -33,6 +33,7 @@ RUNS[6] += ["named_and_tracked", "first_defaults", "pdo", "lag_trpo", "additive_
 RUNS[6] += ["users_class", "users_subclass", "users_multiplier"]
 RUNS[9] = RUNS[8] = RUNS[7]
 RUNS[10] = [*FAMILIES, "held_with_head", "held_with_fading_noise"]
+RUNS[11] = [*FAMILIES, "both_twins"]
 every_format = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 
