@@ -85,19 +85,18 @@ class StochasticAlgorithm(PolicyGradientAlgorithm):
         return rollout
 
     def with_constrained_costs(self, rollout: Rollout) -> Rollout:
-        """`rollout` with the costs that the critics learn.
-
-        Under a limit on the tail, that is each step's share of the constraint's statistic.
-        """
+        """Under a limit on the tail, `rollout` with each step's share of the constraint's statistic as its cost."""
         if self.constraint.statistic.kind == "mean":
-            offset = self.constraint.cost_offset
-            return (
-                rollout.with_signals(cost=rollout.cost - rollout.signal.new_tensor(offset)) if offset.any() else rollout
-            )
+            return rollout
         assert self.spec.budget
         spent = self.spec.budget.spent_in(rollout.observation.numpy(force=True))
         cost = self.constraint.statistic.of_steps(spent, rollout.cost.numpy(force=True))
         return rollout.with_signals(cost=rollout.signal.new_tensor(cost))
+
+    def with_cost_offset(self, rollout: Rollout) -> Rollout:
+        """`rollout` with the constraint's `cost_offset` taken off each cost. A method's own changes come first."""
+        offset = self.constraint.cost_offset
+        return rollout.with_signals(cost=rollout.cost - rollout.signal.new_tensor(offset)) if offset.any() else rollout
 
     def normalised(self, rollout: Rollout) -> Rollout:
         """`rollout` with normalised observations. With --recurrent, the networks' states are appended to them."""

@@ -20,7 +20,7 @@ from rl_mpi.constraints.config import (
     uses_price,
 )
 from rl_mpi.constraints.lagrangian import Multiplier
-from rl_mpi.constraints.price import PriceMultiplier, lengthening_to
+from rl_mpi.constraints.price import PriceMultiplier, lengthening_to, leniency_at
 from rl_mpi.constraints.statistics import ConditionalValueAtRisk
 from rl_mpi.constraints.target import LATE, LEFT_TO_MULTIPLIER, NoiseGap, Repair
 from rl_mpi.constraints.textbook import AdamMultiplier, SmoothedPIDMultiplier, TextbookMultiplier
@@ -60,11 +60,11 @@ class Constraint:
         self.statistic = cost_statistic(config, limit or [np.inf] * num_costs)
         self.limit = self.statistic.limit
         """The run's cost limits. They are infinite if it has none."""
+        self._total_steps = getattr(config, "total_steps", 0)
         self.claim = None
         """What the test at the end of the run is to show, if there is one."""
         if isinstance(config, ClaimOptions) and config.is_testing:
             self.claim = Claim.of(config, self.statistic, history.spec)
-            self._total_steps = getattr(config, "total_steps", 0)
             self._test_episodes = config.max_episodes or np.inf
         margin = config.cost_margin if isinstance(config, ConstraintConfig) else 0
         self._aim = (1 - margin) * self.limit
@@ -150,12 +150,14 @@ class Constraint:
     def cost_offset(self) -> np.ndarray:
         """[cost]: what is taken off each transition's cost under a price, so that falling is no way to avoid cost.
 
-        It is by how much the mean cost of a transition is too high for a whole episode. So it is 0 within the target.
+        It is by how much the mean cost of a transition is too high for a whole episode. It fades out, because in some
+        tasks the limit can only be kept by ending the episode.
         """
         if not isinstance(self.multiplier, PriceMultiplier) or (lengthening := self._lengthening) == 1:
             return np.zeros(len(self.limit))
         excess = np.maximum(self.measured_cost - self.target / lengthening, 0)
-        return excess * self._history.spec.action_repeat / self.episode_length
+        leniency = leniency_at(self._history.scheduled_steps / self._total_steps)
+        return leniency * excess * self._history.spec.action_repeat / self.episode_length
 
     def update(self, total_steps: int) -> None:
         """Moves the multiplier on the episodes that have ended in the last epoch, of a run with so many steps."""

@@ -38,15 +38,16 @@ def ceiling_at(progress: float) -> float:
     learns no more. At a moderate price it goes on moving, and its cost falls as it gets better. The ceiling is
     gone well before the end, because the learning rates are then too low for the policy to answer a higher price.
     """
-    return FIRST_CEILING + (HIGHEST_LEVEL - FIRST_CEILING) * min(progress / CEILING_OPEN_AT, 1) ** 3
+    return HIGHEST_LEVEL - (HIGHEST_LEVEL - FIRST_CEILING) * leniency_at(progress)
+
+
+def leniency_at(progress: float) -> float:
+    """Falls from 1 to 0: how much a price still spares a policy that is learning the task."""
+    return 1 - min(progress / CEILING_OPEN_AT, 1) ** 3
 
 
 def lengthening_to(time_limit: int, returns: np.ndarray, lengths: np.ndarray) -> float:
-    """How many times as long episodes will become: they will reach the time limit if the longer ones earn more.
-
-    A robot that still falls shows only a small part of the cost that it can have. On the scale of that cost, the
-    price would be so high that the robot keeps falling, or stands still.
-    """
+    """How many times as long episodes should become: they would reach the time limit if the longer ones earn more."""
     survival_pays = returns.std() > 0 and lengths.std() > 0 and np.corrcoef(returns, lengths)[0, 1] > 0.5
     return time_limit / lengths.mean() if survival_pays else 1.0
 
@@ -114,12 +115,13 @@ class PriceMultiplier(Multiplier):
         """Moves the price, given the [episode, 1] returns and [episode, cost] costs of the share `elapsed` of the run.
 
         `progress` is the share of the run that is over. `due_to_noise` marks the costs whose limits the policy keeps
-        once it acts without exploration noise. A good policy's episodes will be `lengthening` times as long as these.
+        once it acts without exploration noise. A robot that still falls shows only a part of the cost that it can
+        have, so the price is at first divided by the expected `lengthening` of its episodes.
         """
         for name, values in ("returns", returns), ("costs", costs), ("latest_costs", costs):
             self._recent[name].add(values, elapsed)
         smoothed_cost = self._recent["costs"].mean
-        self._raise_highest_cost(smoothed_cost * lengthening)
+        self._raise_highest_cost(smoothed_cost)
 
         excess = self._as_share(costs.mean(axis=0) - self.target)
         smoothed_excess = self._as_share(smoothed_cost - self.target)
@@ -140,7 +142,8 @@ class PriceMultiplier(Multiplier):
             )
         self.level = level
         exponent = self.level + self._kp * np.minimum(error, 1) + self._kd * rise.clip(0, 1)
-        self.price = self._measure_scale() * np.maximum(np.exp(exponent) - np.exp(LOWEST_LEVEL), 0)
+        scale = self._measure_scale() / lengthening ** leniency_at(progress)
+        self.price = scale * np.maximum(np.exp(exponent) - np.exp(LOWEST_LEVEL), 0)
 
     def _raise_highest_cost(self, cost: np.ndarray) -> None:
         """A higher cost lowers the scale. A level that has fallen makes up for that, so the price stays."""

@@ -152,5 +152,20 @@ def test_while_a_robot_falls_a_price_takes_the_excess_of_an_average_step_off_eac
     table = np.column_stack([returns, costs, [1, 1], [50, 150]]).astype(float)
     algorithm.history.add(CollectionSummary(0, np.zeros(1), table, np.arange(2)), Group())
     rollout = loop_of(algorithm).collector.collect(algorithm.make_sampler, 4)
-    taken_off = rollout.cost - algorithm.with_constrained_costs(rollout).cost
+    taken_off = rollout.cost - algorithm.make_batch(rollout).cost
     np.testing.assert_allclose(taken_off, offset, atol=1e-6)
+
+
+def test_the_offset_and_the_lower_scale_are_gone_well_before_the_end_since_a_limit_may_need_short_episodes():
+    def with_time_limit(steps, epochs):
+        config = build(small("ppo-lag", env="tests.tasks:Drift", total_steps=2000, check_final_policy=False)).config
+        history = EpisodeHistory(load_task("tests.tasks:Drift", {}, steps).spec, num_envs=2)
+        constraint = Constraint(config, [10], history, num_envs=2)
+        table = np.array([[50, 5, 1, 50], [150, 15, 1, 150]], dtype=float)
+        for _ in range(epochs):
+            history.add(CollectionSummary(200, np.zeros(1), table, np.arange(2)), Group())
+            constraint.update(total_steps=2000)
+        return constraint.multiplier.price[0], constraint.cost_offset[0]
+
+    assert with_time_limit(1000, epochs=3) == pytest.approx((with_time_limit(100, 3)[0] / 10**0.875, 0.875 * 0.09))
+    assert with_time_limit(1000, epochs=6) == pytest.approx((with_time_limit(100, 6)[0], 0))

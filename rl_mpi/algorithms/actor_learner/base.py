@@ -67,7 +67,8 @@ class ActorLearnerAlgorithm(StochasticAlgorithm):
     def learn(self, rollout: Rollout) -> None:
         with self.among_learners():
             with torch.no_grad():
-                rollout = self.normalised(self.transform_rollout(self.with_constrained_costs(rollout)))
+                rollout = self.transform_rollout(self.with_constrained_costs(rollout))
+                rollout = self.normalised(self.with_cost_offset(rollout))
             self.run_update(self.update, rollout, rows=rollout.log_prob.numel())
 
     def batches_after(self, fresh: Tensor, kept: deque[Tensor]) -> Iterator[Tensor]:

@@ -119,7 +119,7 @@ class OnPolicyAlgorithm(StochasticAlgorithm):
                 f"The rollout has {envs} environments, and num_envs gives this rank {len(self.env_indices)}."
             )
         rollout = self.with_constrained_costs(rollout.to(self.device))
-        rollout = self.normalised(self.transform_rollout(rollout))
+        rollout = self.normalised(self.with_cost_offset(self.transform_rollout(rollout)))
         self.update_return_scale(rollout)
         time_and_env = rollout.action.shape[:2]
         observation = rollout.observation.flatten(0, 1)

@@ -88,7 +88,8 @@ class SGDAlgorithm(OnPolicyAlgorithm):
     def make_batch(self, rollout: Rollout) -> Batch:
         batch = super().make_batch(rollout)
         if self.cost_head:
-            batch.extras["nearness"] = nearness(batch.cost, batch.ended[..., None], decay=NEARNESS_DECAY)
+            cost = batch.cost + batch.signal.new_tensor(self.constraint.cost_offset)
+            batch.extras["nearness"] = nearness(cost, batch.ended[..., None], decay=NEARNESS_DECAY)
         return batch
 
     def make_critic(self) -> nn.Module:
