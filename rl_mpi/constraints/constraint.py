@@ -150,13 +150,14 @@ class Constraint:
     def cost_offset(self) -> np.ndarray:
         """[cost]: what is taken off each transition's cost under a price, so that falling is no way to avoid cost.
 
-        It is by how much the mean cost of a transition is too high for a whole episode. It fades out, because in some
-        tasks the limit can only be kept by ending the episode.
+        It is a transition's mean cost, less what the target allows each transition of an episode that lasts until the
+        time limit. It fades out, because in some tasks the limit can only be kept by ending the episode.
         """
-        if not isinstance(self.multiplier, PriceMultiplier) or (lengthening := self._lengthening) == 1:
+        has_price = isinstance(self.multiplier, PriceMultiplier)
+        leniency = leniency_at(self._history.scheduled_steps / self._total_steps) if has_price else 0
+        if not leniency or (lengthening := self._lengthening) == 1:
             return np.zeros(len(self.limit))
         excess = np.maximum(self.measured_cost - self.target / lengthening, 0)
-        leniency = leniency_at(self._history.scheduled_steps / self._total_steps)
         return leniency * excess * self._history.spec.action_repeat / self.episode_length
 
     def update(self, total_steps: int) -> None:
