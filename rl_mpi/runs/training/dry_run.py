@@ -50,16 +50,16 @@ class DryRun:
     def check(self, config: AlgorithmConfig, job: JobOptions, ranks: int) -> None:
         """Raises a `UsageError` if a run with this resolved config could not start on this number of ranks."""
         task = self._task(config, job)
-        budgeted_task = configured_task(task, config)
+        configured = configured_task(task, config)
         if self._on_this_host:
-            require_enough_memory(config, budgeted_task.spec, ranks, Group())
+            require_enough_memory(config, configured.spec, ranks, Group())
         job.require_fit(config)
         job.make_callback()
         if config.network:  # Only making it shows whether the user's network has the right shape.
             with torch.random.fork_rng(devices=[]):
-                lookup(config.alg).algorithm.make_actor(config, budgeted_task.spec)
+                lookup(config.alg).algorithm.make_actor(config, configured.spec)
         if config.init_from and config.init_from.expanduser().resolve() not in self._future_runs:
-            read_source(config, budgeted_task)
+            read_source(config, configured)
         self._check_copies(config, task, job, ranks)
 
     def _task(self, config: AlgorithmConfig, job: JobOptions) -> Task:
