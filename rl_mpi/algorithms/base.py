@@ -16,6 +16,7 @@ from rl_mpi.algorithms.subclass_checks import warn_of_unsaved_networks
 from rl_mpi.config.resolver import resolve
 from rl_mpi.constraints.constraint import Constraint
 from rl_mpi.constraints.lagrangian import Multiplier
+from rl_mpi.constraints.limit_range import LimitRange
 from rl_mpi.core.devices import CPU
 from rl_mpi.core.seeding import Purpose, generator
 from rl_mpi.core.state import SavedValues, State, Stateful, on_cpu
@@ -74,7 +75,8 @@ class PolicyGradientAlgorithm(ABC):
         self._is_built = False
         self.history = self.add_state("history", EpisodeHistory(self.spec, config.num_envs))
         self._saved_values = self.add_state("saved_state", SavedValues())
-        self.constraint = Constraint(config, config.cost_limit, self.history, config.num_envs)
+        kind: Any = LimitRange if self.spec.has_position else Constraint
+        self.constraint: Constraint = kind(config, config.cost_limit, self.history, config.num_envs)
         for name, part in self.constraint.parts.items():
             self.add_state(name, part)
         with torch.random.fork_rng(devices=[]):

@@ -23,7 +23,7 @@ from rl_mpi.config.options import (
     Real,
     several,
 )
-from rl_mpi.config.recipes import DECLARED, NOISE_FREE, STEERED, TESTED
+from rl_mpi.config.recipes import DECLARED, LIMIT_RANGE, NOISE_FREE, STEERED, TESTED
 from rl_mpi.config.resolver import Decision, RecipeOptions
 from rl_mpi.constraints.claim import Claim, ClaimOptions
 from rl_mpi.constraints.config import (
@@ -31,9 +31,11 @@ from rl_mpi.constraints.config import (
     cost_statistic,
     fixed_penalty,
     learns_costs,
+    limit_range,
     limits_tail,
     require_limit,
     require_one_per_cost,
+    uses_price,
 )
 from rl_mpi.envs.holding import LONGEST_HOLD
 from rl_mpi.envs.task import TaskSpec
@@ -46,6 +48,7 @@ from rl_mpi.user_code.names import imported
 
 MOST_ENVS = 65_536
 MOST_EVALUATION_EPISODES = 1_000_000
+WIDEST_RANGE = 1000
 
 
 def _label(value: Any) -> Any:
@@ -151,7 +154,7 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, ClaimOptions, RunConfig, R
     critic_loss: Importable | None = None
     """module:NAME of a function from a tensor of the critics' errors to their losses. Unset, the errors are squared."""
 
-    recipes: ClassVar[Recipes] = DECLARED, TESTED, STEERED, NOISE_FREE
+    recipes: ClassVar[Recipes] = DECLARED, TESTED, STEERED, NOISE_FREE, LIMIT_RANGE
     stock_name: ClassVar[str] = ""
     """The name of the built-in algorithm that this config is for, or that it extends. Presets go by it."""
     holds_limit: ClassVar[bool] = False
@@ -170,6 +173,14 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, ClaimOptions, RunConfig, R
             raise UsageError("--eval-freq needs --eval-episodes above 0.")
         if config.num_envs > MOST_ENVS:
             raise UsageError(f"--num-envs {config.num_envs} is above the limit of {MOST_ENVS}.")
+        if (ends := limit_range(config)) is not None:
+            if len(ends) != 2 or not ends[0] < ends[1] <= WIDEST_RANGE * ends[0]:
+                raise UsageError(
+                    f"--cost-limit-range needs two limits, of which the second is higher, by a factor of at most "
+                    f"{WIDEST_RANGE}, as in --cost-limit-range 5 50."
+                )
+            if config.cost_limit not in (None, ends[:1]):
+                raise UsageError("Give --cost-limit or --cost-limit-range, not both. A limit is chosen after training.")
         return config
 
     @property
@@ -219,7 +230,9 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, ClaimOptions, RunConfig, R
         if self.epochs:
             completions["total_steps"] = Decision(self.epochs * steps, f"{self.epochs} epochs")
             completions["epochs"] = Decision(None, "turned into total_steps")
-        if spec.cost_limit and not self.cost_limit:
+        if ends := limit_range(self):
+            completions["cost_limit"] = Decision(ends[:1], "the low end of cost_limit_range")
+        elif spec.cost_limit and not self.cost_limit:
             completions["cost_limit"] = Decision(spec.cost_limit, "the task")
         return completions
 
@@ -289,7 +302,24 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, ClaimOptions, RunConfig, R
                 )
         self._check_cost_options(spec)
 
+    def _check_range(self, spec: TaskSpec) -> None:
+        obstacles = {
+            "a team": spec.multi_agent,
+            f"the {spec.num_costs} costs of {self.env}": spec.num_costs > 1,
+            "--constraint chance or cvar": limits_tail(self),
+            "--saute or --early-termination": self.saute or self.early_termination,
+            "--lagrange-rule textbook or a --multiplier": not uses_price(self),
+            "--no-check-final-policy": not self.is_testing,
+        }
+        for obstacle in filter(obstacles.get, obstacles):
+            raise UsageError(
+                f"--cost-limit-range does not work with {obstacle}. It moves a price on the mean of one cost of one "
+                "agent, and then tests the policies. Train a run for each limit instead, as a sweep does."
+            )
+
     def _check_cost_options(self, spec: TaskSpec) -> None:
+        if limit_range(self):
+            self._check_range(spec)
         if self.cost_limit:
             require_one_per_cost("--cost-limit", self.cost_limit, spec.num_costs)
         if self.saute or self.early_termination:

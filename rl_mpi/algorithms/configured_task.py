@@ -1,10 +1,10 @@
-"""The options that change the task itself: --action-repeat, --saute, --early-termination and limits on the tail."""
+"""The options that change the task itself: held actions, budgets, limits on the tail and a range of limits."""
 
 import math
 from dataclasses import replace
 
 from rl_mpi.algorithms.config import AlgorithmConfig
-from rl_mpi.constraints.config import limits_tail
+from rl_mpi.constraints.config import limit_range, limits_tail
 from rl_mpi.envs.budget import Budget
 from rl_mpi.envs.task import Task, TaskSpec, episode_cap
 from rl_mpi.errors import UsageError
@@ -16,7 +16,7 @@ def configured_task(task: Task, config: AlgorithmConfig) -> Task:
 
 def configured_spec(spec: TaskSpec, config: AlgorithmConfig) -> TaskSpec:
     """The task with held actions, and with the cost limit as a budget for each episode, if `config` asks for them."""
-    spec = replace(spec, action_repeat=config.action_repeat)
+    spec = replace(spec, action_repeat=config.action_repeat, has_position=limit_range(config) is not None)
     if limits_tail(config) and config.cost_limit:
         return replace(spec, budget=Budget(config.cost_limit, observed=True, terminal=False, overspent_reward=None))
     if not (config.saute or config.early_termination):

@@ -25,7 +25,7 @@ def export(arguments: Sequence[str], group: Group) -> int:
     (directory,), command = read_command(arguments, USAGE, ExportCommand, first="The run directory")
     require_alone(group, "A policy is exported by one process")
     run = RunDirectory(directory)
-    saved = load_saved_policy(run, command.checkpoint, group)
+    saved = load_saved_policy(run, command.checkpoint, group).for_limit(command.cost_limit)
     if command.out is None:
         run.require_writable("Export to another place with --out FILE.onnx.")
     path = (command.out or run.path / "policy.onnx").expanduser()

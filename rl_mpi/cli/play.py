@@ -33,12 +33,12 @@ class PlayCommand(WatchedOptions, PlayedOptions):
 def play(arguments: Sequence[str], group: Group) -> int:
     (directory,), command = read_command(arguments, USAGE, PlayCommand, first="The run directory")
     require_alone(group, "A policy is played by one process")
-    saved = load_saved_policy(RunDirectory(directory), command.checkpoint, group)
+    saved = load_saved_policy(RunDirectory(directory), command.checkpoint, group).for_limit(command.cost_limit)
     with ending_simulator_processes(), watchdog(command.env_timeout, "Playing", saved.config.env):
         task = command.load_task(saved, rendered=True)
         print_warnings(task.warnings)
         is_sampled = saved.samples(command.stochastic)
-        video = Video(saved.actor, task, saved.config.cost_limit, command.episodes, command.seed, is_sampled)
+        video = Video(saved.actor, task, saved.cost_limit, command.episodes, command.seed, is_sampled)
         if command.out:
             write_video(video, command.out.expanduser())
             print(f"Wrote {command.out}")

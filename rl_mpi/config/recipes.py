@@ -50,6 +50,14 @@ NOISE_FREE = Recipe(
     },
 )
 
+# Each knot has a quarter of the episodes, so its measured cost has twice the error.
+LIMIT_RANGE = Recipe(
+    "range of limits",
+    "there is a `--cost-limit-range`",
+    lambda run: "cost_limit_range" in run.kind.model_fields and run["cost_limit_range"],
+    {"price_ki": 6.0, "price_kp": 0.25},
+)
+
 
 def _may_end_at_goals(run: Situation, _: bool) -> bool:
     """A memory, and a limit on single episodes, reach beyond the goal."""

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from rl_mpi.constraints.lagrangian import Multiplier
 from rl_mpi.constraints.price import PriceMultiplier
+from rl_mpi.constraints.price_curve import PriceCurve
 from rl_mpi.experience.advantages import standardise
 from rl_mpi.experience.batch import Batch
 from rl_mpi.experience.rollout import COSTS, REWARD
@@ -21,6 +22,9 @@ def lagrangian_advantage(batch: Batch, multiplier: Multiplier | None, group: Gro
     advantages = weighed_advantages(batch, multiplier, standardised=standardised)
     if multiplier is None:
         return advantages[..., REWARD]
+    if isinstance(multiplier, PriceCurve):
+        penalised = _at_own_prices(batch, multiplier)
+        return (standardise(penalised, group) if standardised else penalised)[..., 0]
     if isinstance(multiplier, PriceMultiplier):
         price = multiplier.price
     elif multiplier.adaptive:
@@ -31,6 +35,14 @@ def lagrangian_advantage(batch: Batch, multiplier: Multiplier | None, group: Gro
     weights_in_reward_units = advantages.new_tensor([1.0, *-price]) * batch.scale / batch.scale[REWARD]
     penalised = batch.scaled_advantages @ weights_in_reward_units[:, None]
     return (standardise(penalised, group) if standardised else penalised)[..., 0]
+
+
+def _at_own_prices(batch: Batch, curve: PriceCurve) -> Tensor:
+    """[1]: A_reward - price x A_cost, scaled so that the steps with a high price do not drown out the others."""
+    price = batch.signal.new_tensor(curve.price_of(batch.observation.numpy(force=True)))[..., None]
+    reward_spread, cost_spread = batch.scale * batch.scale.new_tensor(batch.spread)
+    penalised = batch.reward_advantage[..., None] - price * batch.cost_advantage
+    return penalised / reward_spread.hypot(price * cost_spread)
 
 
 def weighed_advantages(batch: Batch, multiplier: Multiplier | None, *, standardised: bool) -> Tensor:

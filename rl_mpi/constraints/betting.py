@@ -13,6 +13,7 @@ The best stake depends on the unknown distribution, so the first wealth is divid
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -33,12 +34,26 @@ class Bet:
     """The index of a stake that gets half of the first wealth, while the other half is divided as usual."""
 
     def is_won(self, values: np.ndarray) -> bool:
-        if self.limit >= self.bound:
-            return True
         return self.log_wealth(values) >= -math.log(self.risk)
 
     def log_wealth(self, values: np.ndarray) -> float:
+        if self.limit >= self.bound:
+            return math.inf
         return float(np.logaddexp.reduce(np.log(self._weights) + self._log_growth(values)))
+
+    def episodes_to_win(self, mean: Any, std: Any, after: np.ndarray | None = None) -> np.ndarray:
+        """About how many more values it takes `after` the given ones, for each of these means and standard deviations.
+
+        A bet that has not begun is taken to favour the best stake.
+        """
+        if self.limit >= self.bound:
+            return np.zeros(np.shape(mean))
+        wealth = np.log((WEIGHTS + 1) / 2) if after is None else np.log(self._weights) + self._log_growth(after)
+        values = np.minimum([mean - std, mean + std], self.bound)
+        gains = (self.limit - values + (values.mean(axis=0) - mean)) / (self.bound - self.limit)
+        rates = np.log1p(np.maximum(gains, -1)[..., None] * STAKES).mean(axis=0)
+        lacking = np.maximum(-math.log(self.risk) - wealth, 0)
+        return np.divide(lacking, rates, out=np.full_like(rates, np.inf), where=rates > 0).min(axis=-1)
 
     def upper_bound(self, values: np.ndarray) -> float:
         """The lowest limit for which the bet is won. The wealth rises with the limit, so bisection finds it."""

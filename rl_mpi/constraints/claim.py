@@ -149,6 +149,11 @@ class Claim:
                 "--resume accepts a new one."
             )
 
+    @property
+    def bet(self) -> betting.Bet:
+        """The bet on the first cost, as far as the bound is known."""
+        return self._bets(self.highest_known[None])[0][0]
+
     def _bets(self, costs: np.ndarray) -> list[tuple[betting.Bet, np.ndarray]]:
         """For each cost, the bet on its statistic, and that statistic's values."""
         statistic, limits = self.statistic, self.statistic.limit

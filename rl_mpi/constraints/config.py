@@ -3,9 +3,19 @@
 from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from rl_mpi.config.options import Count, Importable, Natural, NonNegative, Options, PerCost, Positive, ProperFraction
+from rl_mpi.config.options import (
+    Count,
+    Importable,
+    Natural,
+    NonNegative,
+    Options,
+    PerCost,
+    Positive,
+    ProperFraction,
+    several,
+)
 from rl_mpi.constraints.lagrangian import Multiplier
 from rl_mpi.constraints.statistics import ConstraintKind, CostStatistic, make_statistic
 from rl_mpi.envs.task import TaskSpec
@@ -64,6 +74,9 @@ class LagrangianConfig(ConstraintConfig):
 
     steers_cost: ClassVar[bool] = True
 
+    cost_limit_range: Annotated[tuple[Positive, ...], BeforeValidator(several)] | None = None
+    """LOW HIGH, in place of --cost-limit. Train one policy for all limits between the two, so that the limit can be
+    chosen afterwards."""
     lagrange_rule: LagrangeRule = "price"
     """How the Lagrange multiplier moves. price moves it by factors, in any units. textbook is the dual ascent of the
     published baselines, whose gains are in the cost's own units."""
@@ -123,6 +136,11 @@ def fixed_penalty(config: Options) -> tuple[float, ...] | None:
 
 def uses_price(config: Options) -> bool:
     return isinstance(config, LagrangianConfig) and config.lagrange_rule == "price" and not config.multiplier
+
+
+def limit_range(config: Options) -> tuple[float, ...] | None:
+    """The value of --cost-limit-range, or None if the config has no such option or it is off."""
+    return config.cost_limit_range if isinstance(config, LagrangianConfig) else None
 
 
 def limits_tail(config: Options) -> bool:

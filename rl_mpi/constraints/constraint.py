@@ -17,6 +17,7 @@ from rl_mpi.constraints.config import (
     cost_statistic,
     fixed_penalty,
     learns_costs,
+    limit_range,
     uses_price,
 )
 from rl_mpi.constraints.lagrangian import Multiplier
@@ -31,6 +32,8 @@ from rl_mpi.user_code.names import imported_subclass
 
 TEST_SHARE = 0.25
 """The test that ends a run may take this share of the steps that training took."""
+TEST_SHARE_OF_RANGE = 0.5
+"""The same with --cost-limit-range, where several policies are to pass."""
 LARGEST_MARGIN = 1 / 3
 """The most by which training aims below the limit for the sake of that test, as a share of the limit."""
 MARGIN_WITHOUT_PROOF = 0.2
@@ -51,7 +54,7 @@ class Constraint:
     """
 
     def __init__(self, config: Options, limit: Sequence[float] | None, history: EpisodeHistory, num_envs: int) -> None:
-        self._history, self._num_envs = history, num_envs
+        self.history, self._num_envs = history, num_envs
         self.is_enforced = isinstance(config, ConstraintConfig)
         """Whether the algorithm tries to keep the limit."""
         self._window = config.cost_window if isinstance(config, ConstraintConfig) else None
@@ -61,6 +64,8 @@ class Constraint:
         self.limit = self.statistic.limit
         """The run's cost limits. They are infinite if it has none."""
         self._total_steps = getattr(config, "total_steps", 0)
+        self.test_share = TEST_SHARE_OF_RANGE if limit_range(config) else TEST_SHARE
+        self._has_price, self._aims_at_test = uses_price(config), True
         self.claim = None
         """What the test at the end of the run is to show, if there is one."""
         if isinstance(config, ClaimOptions) and config.is_testing:
@@ -74,7 +79,7 @@ class Constraint:
         self.parts: dict[str, Stateful] = {"multiplier": self.multiplier} if self.multiplier else {}
         """What a checkpoint holds of the constraint."""
         self._noise_gap, self._repair = NoiseGap(len(self.limit)), Repair(self.limit)
-        if uses_price(config):
+        if self._has_price:
             self.parts["cost_target"] = self._noise_gap
         if self.claim and self.is_enforced:
             self.parts["repair"] = self._repair
@@ -84,10 +89,11 @@ class Constraint:
     @property
     def target(self) -> np.ndarray:
         """The mean episode cost to aim for. It is --cost-margin below the limit, or late in a run as the test needs."""
-        recent = self._history.latest(EPISODES_FOR_SPREAD)
-        if not (self.claim and recent and self._history.scheduled_steps > LATE * self._total_steps):
+        recent = self.history.latest(EPISODES_FOR_SPREAD)
+        is_late = self.history.scheduled_steps > LATE * self._total_steps
+        if not (self.claim and self._aims_at_test and recent and is_late):
             return self._aim
-        claim = replace(self.claim, highest_known=self._history.highest_cost)
+        claim = replace(self.claim, highest_known=self.history.highest_cost)
         episodes = min(TEST_SHARE * self._total_steps / self.episode_length, self._test_episodes)
         can_pass = claim.gap_needed(recent.costs, episodes) <= LARGEST_MARGIN * self.limit
         # Training misses its aim a little, so a policy that hits it should need only half of the test's episodes.
@@ -108,8 +114,8 @@ class Constraint:
         --cost-window takes a fixed number of the latest instead.
         """
         if self._window:
-            return Episodes(self._history.remembered().table[-self._window :], self._history.spec)
-        return self._history.latest(self._num_envs)
+            return Episodes(self.history.remembered().table[-self._window :], self.history.spec)
+        return self.history.latest(self._num_envs)
 
     @property
     def measured_cost(self) -> np.ndarray:
@@ -136,12 +142,12 @@ class Constraint:
     @property
     def horizon(self) -> float:
         """The factor that turns a cost's mean advantage into a change of the episode cost. It counts transitions."""
-        return (self._horizon or self.episode_length) / self._history.spec.action_repeat
+        return (self._horizon or self.episode_length) / self.history.spec.action_repeat
 
     @property
     def _lengthening(self) -> float:
         """How many times as long the episodes are expected to become. Short ones are taken as they are."""
-        spec, episodes = self._history.spec, self.episodes
+        spec, episodes = self.history.spec, self.episodes
         if not (episodes and spec.max_ep_len) or spec.has_short_episodes or self.statistic.kind != "mean":
             return 1.0
         return lengthening_to(spec.max_ep_len, episodes.returns.mean(axis=1), episodes.lengths)
@@ -153,14 +159,13 @@ class Constraint:
         It is a transition's mean cost, less what the target allows each transition of an episode that lasts until the
         time limit. It fades out, because in some tasks the limit can only be kept by ending the episode.
         """
-        has_price = isinstance(self.multiplier, PriceMultiplier)
-        leniency = leniency_at(self._history.scheduled_steps / self._total_steps) if has_price else 0
+        leniency = leniency_at(self.history.scheduled_steps / self._total_steps) if self._has_price else 0
         if not leniency or (lengthening := self._lengthening) == 1:
             return np.zeros(len(self.limit))
         excess = np.maximum(self.measured_cost - self.target / lengthening, 0)
-        return leniency * excess * self._history.spec.action_repeat / self.episode_length
+        return leniency * excess * self.history.spec.action_repeat / self.episode_length
 
-    def update(self, total_steps: int) -> None:
+    def update(self, total_steps: float) -> None:
         """Moves the multiplier on the episodes that have ended in the last epoch, of a run with so many steps."""
         if not (self.is_enforced and self.episodes):
             return
@@ -168,11 +173,11 @@ class Constraint:
             self._fit_threshold(self.statistic)
 
         # Time is counted in episodes, so that each episode has the same effect, whichever epoch it ends in.
-        exploring, noise_free = self._history.latest(), self._history.noise_free
-        hold = self._history.spec.action_repeat
+        exploring, noise_free = self.history.latest(), self.history.noise_free
+        hold = self.history.spec.action_repeat
         scheduled_length = float(np.mean(hold * np.ceil(self.episodes.lengths / hold)))
         elapsed = (len(exploring) + len(noise_free)) * scheduled_length / total_steps
-        progress = self._history.scheduled_steps / total_steps
+        progress = self.history.scheduled_steps / total_steps
         costs, target = self._costs_of(exploring), self.target
         due_to_noise = np.zeros(len(target), dtype=bool)
         if isinstance(self.multiplier, PriceMultiplier):
@@ -198,11 +203,11 @@ class Constraint:
     def _multiplier_is_due(self) -> bool:
         """A user's multiplier waits for new episodes. The textbook's moves in every epoch after its warm-up."""
         if isinstance(self.multiplier, TextbookMultiplier):
-            return self._history.scheduled_steps > self.multiplier.warmup_steps
-        return self._history.num_new_episodes > 0
+            return self.history.scheduled_steps > self.multiplier.warmup_steps
+        return self.history.num_new_episodes > 0
 
     def _fit_threshold(self, statistic: ConditionalValueAtRisk) -> None:
-        statistic.fit(self._history.latest(round(EPISODES_IN_TAIL / statistic.risk)).costs)
+        statistic.fit(self.history.latest(round(EPISODES_IN_TAIL / statistic.risk)).costs)
         # No policy within the limit has its threshold above the limit, and the policy sees its cost only up to there.
         statistic.threshold = np.minimum(statistic.threshold, statistic.cost_limit)
 
@@ -214,7 +219,7 @@ class Constraint:
         progress: float,
         due_to_noise: np.ndarray,
     ) -> None:
-        recent = self._history.latest(EPISODES_FOR_SPREAD)
+        recent = self.history.latest(EPISODES_FOR_SPREAD)
         # One outlying return would set the price's scale for good, so the most extreme are cut off.
         recent_returns = recent.returns.mean(axis=1)
         inner = np.quantile(recent_returns, 0.01, method="higher"), np.quantile(recent_returns, 0.99, method="lower")

@@ -26,6 +26,7 @@ class Purpose(IntEnum):
     TORCH = 8
     CERTIFICATE_EPISODE = 9
     AGENT_ORDER = 10
+    POSITION = 11
 
 
 def generator(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:

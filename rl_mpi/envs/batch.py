@@ -9,6 +9,7 @@ from gymnasium.error import DependencyNotInstalled
 
 from rl_mpi.envs.failures import locate, not_finite, place
 from rl_mpi.envs.masks import NO_ALLOWED_ACTION
+from rl_mpi.envs.positions import draw_position
 from rl_mpi.envs.task import Step, Task
 from rl_mpi.envs.values import as_numbers
 from rl_mpi.envs.watchdog import ANY, environment_name, simulator_call
@@ -61,6 +62,7 @@ class EnvBatch:
         self.costs = np.zeros((size, task.spec.num_costs))
         self.infos = np.zeros((size, len(task.spec.info_keys)))
         self.lengths = np.zeros(size, dtype=np.int64)
+        self._positions = np.zeros((size, int(task.spec.has_position)), dtype=np.float32)
         self.cut_short = np.zeros(size, dtype=bool)
         """Whether rl_mpi's time limit ended each copy's episode in its last step, while the simulator would go on."""
         self.terminated = np.zeros(size, dtype=bool)
@@ -103,6 +105,9 @@ class EnvBatch:
             if observation is None:
                 waiting.append(row)
                 continue
+            if self.task.spec.has_position:
+                self._positions[row] = draw_position(int(self.seeds[row]))
+                observation = np.append(observation, self._positions[row])
             self.observation[row] = (
                 budget.extend(observation, self.costs[row] + self._withheld) if budget else observation
             )
@@ -118,7 +123,7 @@ class EnvBatch:
 
     def totals(self) -> np.ndarray:
         """For each copy, a row with its episode's figures so far, as `Episodes.table` has them."""
-        return np.column_stack([self.returns, self.costs, self.infos, self.terminated, self.lengths])
+        return np.column_stack([self.returns, self.costs, self.infos, self._positions, self.terminated, self.lengths])
 
     def step(self, actions: np.ndarray, rows: np.ndarray | None = None) -> Step:
         """Takes one step in the copies in `rows`, or by default in all of them.
@@ -157,6 +162,8 @@ class EnvBatch:
             spent = self.costs[index] + self._withheld
             observation, overspent = budget.extend(observation, spent), budget.overspent(spent)
             terminated = terminated | (overspent & budget.terminal)
+        if spec.has_position:
+            observation = np.concatenate([observation, self._positions[index]], axis=1)
         self.observation[index] = observation
         if spec.max_ep_len:
             truncated = _with_time_limit(rows, terminated, truncated, self.lengths, spec.max_ep_len, self.cut_short)

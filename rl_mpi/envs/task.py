@@ -130,14 +130,16 @@ class TaskSpec:
     """For how many steps each action is held. A task declares a default, which the run's options replace."""
     loses_costs: bool = False
     """Whether a wrapper is known to leave out some cost. Only a stored run can have such a task. It is not saved."""
+    has_position: bool = False
+    """Whether each episode has a position within --cost-limit-range, which is the last feature of its observations."""
 
     @cached_property
     def observation_size(self) -> int:
-        """The length of a flat observation, including any action mask, and then any remaining budget."""
+        """The length of a flat observation, including any action mask, and then any remaining budget or position."""
         size = self.mask.columns.stop if self.mask else self._size_before_mask
         if self.budget and self.budget.observed:
             size += self.num_costs
-        return size
+        return size + self.has_position
 
     @property
     def whole_offset(self) -> np.ndarray:
@@ -211,6 +213,7 @@ class TaskSpec:
             "masked_agents": self.masked_agents,
             "ignores_masks": self.ignores_masks,
             "observation_offset": self.observation_offset,
+            "has_position": self.has_position,
         }
 
     @classmethod

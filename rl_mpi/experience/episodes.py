@@ -1,5 +1,6 @@
 """Finished episodes, and the record of them that all ranks share."""
 
+from copy import copy
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from rl_mpi.core.state import SavedAttributes
 from rl_mpi.envs.batch import EnvBatch
+from rl_mpi.envs.positions import KNOTS, nearest_knot
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.mpi_tools import Group, Metrics
 
@@ -17,14 +19,14 @@ RECENT = 3000
 @dataclass(frozen=True)
 class Episodes:
     """A table with a row for each episode: each agent's return, each undiscounted cost, each entry of
-    --log-info, whether the task terminated it, and the length."""
+    --log-info, any position within --cost-limit-range, whether the task terminated it, and the length."""
 
     table: np.ndarray
     spec: TaskSpec
 
     @classmethod
     def none(cls, spec: TaskSpec) -> Self:
-        return cls(np.empty((0, spec.num_rewards + spec.num_costs + len(spec.info_keys) + 2)), spec)
+        return cls(np.empty((0, spec.num_rewards + spec.num_costs + len(spec.info_keys) + spec.has_position + 2)), spec)
 
     @classmethod
     def running_in(cls, envs: EnvBatch) -> Self:
@@ -48,9 +50,14 @@ class Episodes:
 
     def info_means(self) -> dict[str, float]:
         """For each entry of --log-info, the mean of its sum over an episode. It is NaN if there is no episode."""
-        sums = self.table[:, self.spec.num_rewards + self.spec.num_costs : -2]
+        sums = self.table[:, self.spec.num_rewards + self.spec.num_costs : -2 - self.spec.has_position]
         means = sums.mean(axis=0) if len(sums) else np.full(sums.shape[1], np.nan)
         return dict(zip(self.spec.info_keys, means.tolist(), strict=True))
+
+    @property
+    def positions(self) -> np.ndarray:
+        assert self.spec.has_position
+        return self.table[:, -3]
 
     @property
     def terminated_share(self) -> float:
@@ -144,6 +151,14 @@ class EpisodeHistory(SavedAttributes):
     def latest(self, at_least: int = 0) -> Episodes:
         """The episodes of the last `add`, and as many earlier ones as it takes to make `at_least`."""
         return Episodes(self.table[max(len(self.table) - max(self.num_new_episodes, at_least), 0) :], self.spec)
+
+    def near_knot(self, index: int) -> Self:
+        """A copy with only the episodes whose positions are nearest to that knot, and with their share of the steps."""
+        own, part = nearest_knot(self.remembered().positions) == index, copy(self)
+        part.table, part.num_new_episodes = self.table[own], int(own[len(own) - self.num_new_episodes :].sum())
+        part.noise_free = Episodes(self.noise_free.table[nearest_knot(self.noise_free.positions) == index], self.spec)
+        part.scheduled_steps = self.scheduled_steps // len(KNOTS)
+        return part
 
     def remembered(self) -> Episodes:
         return Episodes(self.table, self.spec)

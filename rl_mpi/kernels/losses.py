@@ -38,13 +38,13 @@ def combine_twins(values: np.ndarray) -> np.ndarray:
 
 @compiled
 def lagrangian_loss(values: np.ndarray, signal_weights: np.ndarray, weight: np.ndarray) -> tuple[float, np.ndarray]:
-    """Minus the sum over signals of `signal_weights` x `combine_twins(values)`."""
+    """Minus the sum over signals of `signal_weights` x `combine_twins(values)`. They are [signal, row or 1]."""
     twins, signals, rows = values.shape
     combined = combine_twins(values)
     loss, gradient = 0.0, np.empty_like(values)
     for signal in range(signals):
         for row in range(rows):
-            factor = -signal_weights[signal] * weight[row] / rows
+            factor = -signal_weights[signal, row % signal_weights.shape[1]] * weight[row] / rows
             loss += factor * combined[signal, row]
             # The gradient is shared among all twins of a cost, and among the lowest twins of the reward.
             sharing = 0

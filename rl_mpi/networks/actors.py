@@ -26,7 +26,10 @@ class Actor(nn.Module, ABC):
     def __init__(self, spec: TaskSpec) -> None:
         super().__init__()
         self.mask_columns = spec.mask.columns if spec.mask else None
-        self.normaliser = ObservationNormaliser(spec.observation_size, spec.images, self.mask_columns or slice(0))
+        size = spec.observation_size
+        unchanged = self.mask_columns or slice(size - spec.has_position, size - spec.has_position)
+        unchanged = slice(unchanged.start, unchanged.stop + spec.has_position)  # The position follows the mask.
+        self.normaliser = ObservationNormaliser(size, spec.images, unchanged)
 
     def masked(self, logits: Tensor, observation: Tensor) -> Tensor:
         """`logits` without the options that the mask forbids. The `observation` may be raw or normalised."""

@@ -27,7 +27,7 @@ class ObservationNormaliser(nn.Module):
 
     Until its first update, it leaves the features as they are. Images are an exception: they are scaled to [0, 1] from
     the start and never standardised, because a convolution needs all pixels on one scale. The columns
-    `unchanged`, which hold an action mask, always stay as they are.
+    `unchanged`, which hold an action mask or a position, always stay as they are.
     """
 
     def __init__(self, size: int, images: Sequence[Image] = (), unchanged: slice = slice(0)) -> None:

@@ -41,7 +41,7 @@ def describe_policy(saved: SavedPolicy, *, stochastic: bool | None = None) -> di
         "cost_keys": list(spec.cost_names) if config.cost_keys else [],
         "cost_fn": config.cost_fn,
         "cost_names": list(spec.cost_names),
-        "cost_limit": list(config.cost_limit) if config.cost_limit else None,
+        "cost_limit": list(saved.cost_limit) if saved.cost_limit else None,
         "constraint": statistic.kind,
         "risk": statistic.risk,
         "early_termination": config.early_termination,

@@ -8,11 +8,21 @@ import torch
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from rl_mpi.config.options import Options, PerCost
 from rl_mpi.envs.masks import flat_mask, mask_within
 from rl_mpi.envs.team import AgentStatus
 from rl_mpi.errors import UsageError
 from rl_mpi.policies.description import describe_policy
 from rl_mpi.policies.saved import SavedPolicy
+
+
+class _Limit(Options):
+    cost_limit: PerCost | None
+
+
+def as_limit(value: Any) -> tuple[float, ...] | None:
+    """Checks a limit that a user's program gives."""
+    return _Limit.parse({"cost_limit": value}).cost_limit
 
 
 class Policy:
@@ -29,6 +39,18 @@ class Policy:
     def description(self) -> dict[str, Any]:
         """How the policy acts, what it needs, and the task and the limit that it was trained for."""
         return describe_policy(self._saved)
+
+    @property
+    def cost_limit(self) -> float | tuple[float, ...] | None:
+        """The limit that the policy is for. After --cost-limit-range, it may be set, which starts a new episode."""
+        limit = self._saved.cost_limit
+        return limit[0] if limit and len(limit) == 1 else limit
+
+    @cost_limit.setter
+    def cost_limit(self, limit: Any) -> None:
+        self._saved = self._saved.for_limit(as_limit(limit))
+        self._actor = self._saved.actor
+        self.reset()
 
     def reset(self) -> None:
         """Starts an episode: clears the policy's memory and its held action, and draws any sub-policies."""

@@ -1,7 +1,7 @@
 """Putting a policy into a checkpoint, and rebuilding it from one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -11,8 +11,11 @@ from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.registry import lookup
 from rl_mpi.core.state import State, on_cpu
+from rl_mpi.envs.positions import KNOTS
 from rl_mpi.envs.task import TaskSpec
+from rl_mpi.errors import UsageError
 from rl_mpi.networks.actors import Actor
+from rl_mpi.networks.positioned import PositionedActor
 
 
 def snapshot(algorithm: PolicyGradientAlgorithm) -> State:
@@ -55,6 +58,10 @@ class SavedPolicy:
     """[2, cost]: the lowest and highest costs of the training episodes before it. It has no rows if none is known."""
     samples_actions: bool
     """Whether the policy is a random one. Every command acts as this says, unless it is told otherwise."""
+    cost_limit: tuple[float, ...] | None
+    """The limit that the policy is for."""
+    frontier: Sequence[tuple[float, float]] = ()
+    """With --cost-limit-range, each limit that the run has shown, from the lowest up, and the position for it."""
     require_trusted: Callable[..., None] = field(default=lambda *_options: None)
     """Refuses the run if one of the given options names code that the user does not trust."""
 
@@ -63,7 +70,32 @@ class SavedPolicy:
         """Returns the policy of a `snapshot`."""
         spec = TaskSpec.rebuild(policy["task"])
         actor = actor_of(policy, config, spec)
-        return cls(config, spec, actor, policy["epoch"], policy["cost_range"].numpy(), policy["samples_actions"])
+        if spec.has_position:  # Only the delivered policy has been given a position by a test.
+            spec, actor = replace(spec, has_position=False), PositionedActor(actor, policy.get("position", KNOTS[0]))
+        known = policy["epoch"], policy["cost_range"].numpy(), policy["samples_actions"]
+        return cls(config, spec, actor, *known, config.cost_limit, policy.get("frontier", ()))
+
+    @property
+    def has_range(self) -> bool:
+        return isinstance(self.actor, PositionedActor)
+
+    def for_limit(self, limit: tuple[float, ...] | None) -> Self:
+        """The best policy that was shown to keep `limit`. None, or an ordinary run's own limit, gives this one."""
+        if limit is None or (limit == self.cost_limit and not self.has_range):
+            return self
+        wanted = " ".join(f"{one:g}" for one in limit)
+        if not isinstance(self.actor, PositionedActor):
+            raise UsageError(f"This run has one policy, and no other for the limit {wanted}; see --cost-limit-range.")
+        if not self.frontier:
+            raise UsageError(
+                f"This checkpoint was not shown to keep {wanted}, or any other limit. Only the checkpoint last is "
+                "tested, once the run has ended, and a short run's test may be too short to show any."
+            )
+        (lowest, _), (highest, _) = self.frontier[0], self.frontier[-1]
+        if len(limit) != 1 or not lowest <= limit[0] <= highest:
+            raise UsageError(f"This run has shown the limits from {lowest:g} to {highest:g}, and not {wanted}.")
+        position = next(position for shown, position in reversed(self.frontier) if shown <= limit[0])
+        return replace(self, actor=PositionedActor(self.actor.actor, position), cost_limit=limit)
 
     def samples(self, asked: bool | None) -> bool:
         """Whether to sample actions, if the user has `asked` for that, or for the opposite, or has said nothing."""

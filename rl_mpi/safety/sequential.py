@@ -67,6 +67,11 @@ class SequentialTest:
         return self.claim.is_proof(self.played.episodes.costs)
 
     @property
+    def is_spoiled(self) -> bool:
+        """Whether no further episodes could make it pass, because some were cut short or failed."""
+        return self.verdict.reason in ("episodes_cut_short", "episodes_failed")
+
+    @property
     def verdict(self) -> Verdict:
         claim, costs = self.claim, self.costs
         if self.played.cut_short:

@@ -172,7 +172,7 @@ CHANGES = {
 }
 
 FOR_ONE_AGENT = "constraint", "shared_weights", "vf_coef", "cost_head", "goal_ends_bootstrap"
-TESTED_ELSEWHERE = {"compiled_update", "num_learners", "optimizer_kwargs", *PARTS} - {"optimizer"}
+TESTED_ELSEWHERE = {"compiled_update", "cost_limit_range", "num_learners", "optimizer_kwargs", *PARTS} - {"optimizer"}
 TESTED_ELSEWHERE |= ClaimOptions.model_fields.keys()
 
 

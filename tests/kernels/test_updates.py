@@ -89,7 +89,10 @@ def shaken(algorithm):
 
 def epoch_at_a_price(algorithm):
     """A price starts at 0, where the cost's critics would give the actor no gradient."""
-    if algorithm.multiplier:
+    if algorithm.spec.has_position:
+        for knot, price in zip(algorithm.multiplier._knots, (2, 0.7, 0.1, 0), strict=True):
+            knot.price[:] = price
+    elif algorithm.multiplier:
         algorithm.multiplier.price[:] = 0.7
         algorithm.begin_epoch()
         assert (algorithm.multiplier.value > 0).all()
@@ -164,3 +167,8 @@ def test_a_sample_of_another_shape_never_reaches_the_kernels(part):
     for misshapen in getattr(sample, part)[1:], getattr(sample, part)[:, 1:]:
         with pytest.raises(UsageError, match="parts of a sample have the shapes"):
             algorithm.learn(sample._replace(**{part: misshapen}))
+
+
+@pytest.mark.parametrize("alg", ["ddpg-lag", "td3-lag", "sac-lag"])
+def test_a_price_for_each_row_gives_the_gradients_of_autograd(alg):
+    assert_agrees_with_autograd(small(alg, cost_limit_range=(0.2, 1)))

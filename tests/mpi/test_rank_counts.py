@@ -11,12 +11,16 @@ from rl_mpi import Stopped, fit
 from rl_mpi.algorithms.off_policy.base import OffPolicyAlgorithm
 from rl_mpi.algorithms.on_policy.base import OnPolicyAlgorithm
 from rl_mpi.mpi_tools import Group, ReplicaError, job
+from rl_mpi.policies.saved import snapshot
 from rl_mpi.runs.evaluation.evaluate import evaluate_run
 from rl_mpi.runs.evaluation.options import EvaluationConfig
 from rl_mpi.runs.logs.progress import as_row
+from rl_mpi.safety.ladder_delivery import LadderDelivery
 from tests.helpers import assert_close_states, build, family, leaves, loop_of, progress, slow, small, trained, weights
 
 VARIATIONS = [
+    {"cost_limit_range": (0.2, 1)},
+    {"cost_limit_range": (0.2, 1), "env": "tests.tasks:DiscreteDrift"},
     {"constraint": "cvar", "risk": 0.3},
     {"env": "SafetyRing-v0", "max_ep_len": 20},
     {"env": "tests.tasks:DiscreteDrift"},
@@ -39,6 +43,8 @@ ON_POLICY += [
     ),
 ]
 UNIFORM_REPLAY = [
+    small("td3-lag", cost_limit_range=(0.2, 1)),
+    small("sac-lag", cost_limit_range=(0.2, 1), compiled_update=False),
     small("sac-lag", env="tests.user_tasks:Doors", cost_limit=1),
     *(small(alg) for alg in family(OffPolicyAlgorithm) if "-per" not in alg),
     small("td3-lag", env="tests.tasks:DiscreteDrift", env_kwargs={"costs": 2}),
@@ -129,6 +135,19 @@ def test_a_certificate_is_the_same_on_any_number_of_ranks(group, shared_path):
     together = evaluate_run(shared_path / "run", asked, group).report
     alone = asked.model_copy(update={"out": shared_path / f"alone_{group.rank}"})
     assert together == evaluate_run(shared_path / "run", alone, Group()).report
+
+
+def test_a_frontier_is_the_same_on_any_number_of_ranks(group, shared_path):
+    options = small("ppo-lag", env="SafetyFuel-v0", cost_limit_range=(5, 10), certify=True, max_episodes=100)
+    loop, alone = loop_of(build(options, group)), loop_of(build(options))
+    records = []
+    for own in loop, alone:
+        delivery = LadderDelivery(own, {"untrained": snapshot(own.algorithm)}, copies=8)
+        assert list(delivery.rounds())
+        records.append(delivery.record(delivery.result()[1]))
+    assert records[0] == records[1]
+    assert records[0]["passed"]
+    assert fit(**options, run_dir=shared_path / "run", progress="quiet").certified
 
 
 @pytest.mark.parametrize(

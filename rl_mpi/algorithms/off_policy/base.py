@@ -14,6 +14,7 @@ from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.off_policy.compiled import CompiledOffPolicy
 from rl_mpi.algorithms.off_policy.config import OffPolicyConfig
 from rl_mpi.constraints.price import PriceMultiplier
+from rl_mpi.constraints.price_curve import PriceCurve
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.noise import uniform
 from rl_mpi.experience.replay import Sample
@@ -105,7 +106,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
 
         k converts λ from the task's units into the critics', which differ with --scale-rewards.
         """
-        return (values * self._signal_weights[..., None]).sum(0) if self.multiplier else values[REWARD]
+        return (values * self._signal_weights).sum(0) if self.multiplier else values[REWARD]
 
     def critic_loss(self, error: Tensor) -> Tensor:
         if delta := self.config.huber_delta:
@@ -132,6 +133,9 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
     def make_batch(self, sample: Sample, noise: Noise | None = None) -> Sample:
         """The sample as `update` takes it, with normalised observations, and signals in the critics' units."""
         self._draw_noise = noise or _torch_noise(sample.num_rows)
+        if self.spec.has_position:
+            weights = self.signal_weights(sample.observation.numpy(force=True))
+            self._signal_weights = torch.from_numpy(weights).to(self.device)[:, None]
         if self.config.scale_rewards or self.constraint.statistic.kind != "mean":
             signal = self.learned_signals(sample.observation.numpy(force=True), sample.signal.numpy(force=True))
             sample = sample._replace(signal=sample.signal.new_tensor(signal))
@@ -207,14 +211,23 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         agents, scales = self.spec.num_rewards, self.signal_scale.scale.numpy().copy()
         scales[:agents] = scales[:agents].mean()
         self._signal_units = scales if self.config.scale_rewards else np.ones_like(scales)
+        self._price_units = self._signal_units[agents:] / self._signal_units[REWARD]
         weights = torch.ones(self._signal_columns.shape)
         if multiplier := self.multiplier:
             multiplier.express_in(scales[agents - 1 :])
-            price = multiplier.price if isinstance(multiplier, PriceMultiplier) else multiplier.value
             if self.config.scale_costs:
-                price = price / scales[agents:]
-            weights[COSTS] = -torch.tensor(price * self._signal_units[agents:] / self._signal_units[REWARD])[:, None]
-        self._signal_weights, self._signal_weight_array = weights.to(self.device), weights.numpy().ravel()
+                self._price_units = self._price_units / scales[agents:]
+            if not isinstance(multiplier, PriceCurve):
+                price = multiplier.price if isinstance(multiplier, PriceMultiplier) else multiplier.value
+                weights[COSTS] = -torch.tensor(price * self._price_units)[:, None]
+        self._signal_weights, self._weights_of_any_row = weights.to(self.device)[..., None], weights.numpy()
+
+    def signal_weights(self, observation: np.ndarray) -> np.ndarray:
+        """[signal, row]: one agent's weights in `lagrangian`. If all rows have the same price, there is one column."""
+        if not isinstance(self.multiplier, PriceCurve):
+            return self._weights_of_any_row
+        price = self.multiplier.price_of(observation) * self._price_units
+        return np.array([np.ones_like(price), -price], dtype=np.float32)
 
     def update_statistics(self, transitions: list[Transition]) -> None:
         """Collective. Adds steps to the statistics that normalise the observations and scale the signals."""

@@ -150,7 +150,7 @@ class CompiledDDPG(CompiledOffPolicy):
         if self.head.discrete:
             noise = self._masked(gumbel(algorithm.normal_noise()).numpy(), rows.observation)
         networks = self.actor, self._judge, self.actor_gradients
-        weights = rows.weight, algorithm._signal_weight_array
+        weights = rows.weight, algorithm.signal_weights(rows.observation)
         loss = updates.deterministic_actor_gradient(*networks, rows.observation, noise, *weights, self._head)
         _step(algorithm.actor_optimiser, loss, rows, self.actor_lr)
         return {"Loss/Pi": loss}
@@ -195,7 +195,7 @@ class CompiledSAC(CompiledOffPolicy):
         algorithm = self.algorithm
         noise = algorithm._draw_noise(rows.action.shape[1])
         networks = self.actor, self.critic, self.actor_gradients
-        weights = rows.weight, algorithm._signal_weight_array
+        weights = rows.weight, algorithm.signal_weights(rows.observation)
         loss, entropy, weight = updates.sac_actor_gradient(
             *networks, rows.observation, noise, *weights, self.temperature
         )

@@ -14,6 +14,8 @@ from rl_mpi.config.options import Count, Fraction, NonNegative, Positive
 from rl_mpi.config.recipes import LEARNED_NOISE
 from rl_mpi.constraints.advantage import weighed_advantages
 from rl_mpi.constraints.config import DualAscentConfig
+from rl_mpi.envs.task import TaskSpec
+from rl_mpi.errors import UsageError
 from rl_mpi.experience.batch import Batch
 from rl_mpi.experience.rollout import COSTS, REWARD
 from rl_mpi.mpi_tools import Metrics
@@ -36,6 +38,10 @@ class CUPConfig(DualAscentConfig, ClippedConfig):
     """The factor on λ in the projection. With none, it is the paper's (1 - gamma lam) / (1 - gamma)."""
 
     recipes: ClassVar[Recipes] = (LEARNED_NOISE,)
+
+    def check_options(self, spec: TaskSpec, ranks: int) -> None:
+        if self.cost_limit_range:
+            raise UsageError("cup projects with one price for all steps, so it has no --cost-limit-range; use ppo-lag.")
 
 
 class CUP(SGDAlgorithm):

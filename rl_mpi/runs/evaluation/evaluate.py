@@ -83,6 +83,7 @@ def evaluate_run(
     """
     run = RunDirectory(directory)
     saved = load_saved_policy(run, options.checkpoint, group)
+    saved = saved.for_limit(options.cost_limit) if saved.has_range else saved
     with ending_simulator_processes(), watchdog(options.env_timeout, group.rank_name, saved.config.env):
         return _Evaluator(run, saved, options, group, factory).evaluate(show, delivered)
 

@@ -1,5 +1,6 @@
 """The options of the commands which use a saved policy."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -32,6 +33,9 @@ class CheckpointOptions(Options):
     stochastic: bool | None = None
     """Sample actions as in training, or with --no-stochastic take the deterministic one. Unset, the policy acts as it
     was trained to: a constrained one with discrete actions samples them."""
+    cost_limit: PerCost | None = None
+    """For a run with --cost-limit-range, use the best policy that was shown to keep this limit. Unset, it is the lowest
+    of that range."""
 
 
 class PlayedOptions(CheckpointOptions):
@@ -66,7 +70,8 @@ class PlayedOptions(CheckpointOptions):
         name, kwargs = self.env or config.env, config.env_kwargs | self.env_kwargs
         max_ep_len = self.max_ep_len or config.max_ep_len
         task = load_trained_task(name, kwargs, max_ep_len, factory, options, saved.spec, rendered=rendered)
-        return configured_task(task, config)
+        task = configured_task(task, config)
+        return replace(task, spec=replace(task.spec, has_position=False))  # The saved actor adds its own.
 
 
 class EvaluationConfig(WatchedOptions, ClaimOptions, PlayedOptions):
@@ -83,7 +88,8 @@ class EvaluationConfig(WatchedOptions, ClaimOptions, PlayedOptions):
     gets a folder of its own inside the run directory.
     """
     cost_limit: PerCost | None = None
-    """The cost limit that the verdict is about, instead of the one that the run was trained with."""
+    """The cost limit that the verdict is about, instead of the one that the run was trained with. For a run with
+    --cost-limit-range, it also chooses the policy."""
     same_code: bool = False
     """Treat the task as the one that the run was trained on, even though its code has changed."""
     observation_noise: NonNegative = 0.0

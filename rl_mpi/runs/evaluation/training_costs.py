@@ -35,7 +35,7 @@ def read_training_costs(run: RunDirectory, saved: SavedPolicy, num_costs: int, *
     episodes = history.remembered()
     steps_back = episodes.lengths[::-1].cumsum()  # The steps taken by the newest episode, the newest two, and so on.
     num_late_episodes = max(int((steps_back <= LATE_SHARE * history.steps).sum()), history.num_new_episodes)
-    is_comparable = same_task and saved.epoch == state["epoch"]
+    is_comparable = same_task and saved.epoch == state["epoch"] and not saved.has_range
     return TrainingCosts(
         known=np.concatenate([episodes.costs, known]),
         comparable=episodes.costs[len(episodes) - num_late_episodes :] if is_comparable else no_costs,

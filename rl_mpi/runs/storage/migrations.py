@@ -242,6 +242,13 @@ def _options_to_11(options: Options, retired: Options) -> None:
     _add(options, "target_noise", actor_follows_twins=False)
 
 
+# Format 12 brings --cost-limit-range. A run without it has no position, which is the default.
+
+
+def _options_to_12(options: Options, retired: Options) -> None:
+    _add(options, "lagrange_rule", cost_limit_range=None)
+
+
 class _Migration(NamedTuple):
     options: Callable[[Options, Options], None] = lambda options, retired: None
     checkpoint: Callable[[State], None] = lambda content: None
@@ -278,6 +285,7 @@ _TO_VERSION = {
         new_rules="A price allows for episodes that will grow longer, and the run aims up to a third below its "
         "limit if its test can then pass.",
     ),
+    12: _Migration(_options_to_12),
 }
 FORMAT_VERSION = max(_TO_VERSION)
 

@@ -9,7 +9,7 @@ from rl_mpi.algorithms.registry import parse_config
 from rl_mpi.core.state import State
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group
-from rl_mpi.policies.policy import Policy
+from rl_mpi.policies.policy import Policy, as_limit
 from rl_mpi.policies.saved import SavedPolicy
 from rl_mpi.runs.storage.checkpoints import Checkpoints
 from rl_mpi.runs.storage.directory import RunDirectory
@@ -33,7 +33,11 @@ def load_saved_policy(run: RunDirectory, checkpoint: str | int, group: Group) ->
 
 
 def load_policy(
-    directory: str | os.PathLike[str], checkpoint: str | int = "last", *, seed: int | None = None
+    directory: str | os.PathLike[str],
+    checkpoint: str | int = "last",
+    *,
+    seed: int | None = None,
+    cost_limit: float | None = None,
 ) -> Policy:
     """Loads a trained policy from a run directory. It needs neither MPI nor the task's simulator.
 
@@ -42,5 +46,7 @@ def load_policy(
         checkpoint: "last", "best", "certified", or the number of an epoch that --keep-freq kept.
         seed: Seeds the policy's own random choices, which are its sampled actions and the sub-policy draws of an
             ensemble.
+        cost_limit: For a run with --cost-limit-range, the limit to keep. Unset, it is the lowest of that range.
     """
-    return Policy(load_saved_policy(RunDirectory(Path(directory)), checkpoint, Group()), seed)
+    saved = load_saved_policy(RunDirectory(Path(directory)), checkpoint, Group())
+    return Policy(saved.for_limit(as_limit(cost_limit)), seed)

@@ -37,9 +37,24 @@ def format_summary(
     if note := _lack_of_progress(algorithm, rows, report):
         lines.append(("note", note))
     verdict = verdict_in_words(report)
-    if delivery and not delivery["passed"]:
+    summary = [title, *aligned([*lines, *note_rows(report)])]
+    if delivery and algorithm.spec.has_position:
+        summary += _frontier_lines(delivery)
+        verdict = f"At the limit {numbers(report['cost_limit'])}, {verdict}"
+        if not delivery["passed"]:
+            verdict += " That limit was not shown. A longer run has a longer test, and --certify lifts its budget."
+    elif delivery and not delivery["passed"]:
         verdict += " No candidate passed, so the run delivers the one most likely to keep the limit."
-    return "\n".join([title, *aligned([*lines, *note_rows(report)])]), verdict
+    return "\n".join(summary), verdict
+
+
+def _frontier_lines(delivery: Mapping[str, Any]) -> list[str]:
+    if not delivery["frontier"]:
+        return ["No limit was shown."]
+    kind = "certified" if delivery["is_proof"] else "shown to be safe"
+    figures = "return {return_mean:<9.5g} cost {cost_mean:.4g}, and at most {cost_upper_bound:.4g}"
+    rows = [(f"limit {row['cost_limit']:g}", figures.format(**row)) for row in delivery["frontier"]]
+    return [f"These limits are {kind}, all together. --cost-limit chooses one when you use the run.", *aligned(rows)]
 
 
 def _lack_of_progress(algorithm: PolicyGradientAlgorithm, rows: Sequence[Row], report: Report) -> str | None:

@@ -5,7 +5,6 @@ import time
 from functools import partial
 from typing import Any, Self
 
-from rl_mpi.constraints.constraint import TEST_SHARE
 from rl_mpi.core.clocks import Stopwatch
 from rl_mpi.core.files import write_json
 from rl_mpi.core.state import State
@@ -19,6 +18,7 @@ from rl_mpi.policies.video import training_video, write_video
 from rl_mpi.runs.evaluation.evaluate import evaluate_run
 from rl_mpi.runs.evaluation.options import EvaluationConfig
 from rl_mpi.runs.logs.display import Display, handled_by
+from rl_mpi.runs.logs.frontier import delete_frontier, write_frontier
 from rl_mpi.runs.logs.graphs import write_graphs
 from rl_mpi.runs.logs.progress import ProgressLog, Row, as_row, read_progress
 from rl_mpi.runs.logs.trackers import SECONDS_AT_END, SECONDS_AT_STOP, Trackers
@@ -34,7 +34,8 @@ from rl_mpi.runs.training.task_checks import endless_episodes
 from rl_mpi.runs.training.timing import EpochTimer
 from rl_mpi.safety.best_policy import BestPolicyTracker
 from rl_mpi.safety.candidates import LateMeans
-from rl_mpi.safety.delivery import Delivery
+from rl_mpi.safety.ladder_delivery import LadderDelivery
+from rl_mpi.safety.ordered_delivery import OrderedDelivery
 from rl_mpi.safety.sequential import SequentialTest
 from rl_mpi.tasks.loading import EnvFactory
 
@@ -68,12 +69,12 @@ class Trainer:
         self.checkpoints = Checkpoints(run)
         self.best_tracker = BestPolicyTracker(loop, self._copies)
         self.late_means = LateMeans(algorithm)
-        test_steps = TEST_SHARE * self.config.total_steps * self.config.is_testing
+        test_steps = algorithm.constraint.test_share * self.config.total_steps * self.config.is_testing
         self.display = Display(
             run.path,
             job.progress,
             self.config.num_epochs,
-            self.config.cost_limit,
+            None if algorithm.spec.has_position else self.config.cost_limit,
             algorithm.spec.cost_names,
             test_steps,
         )
@@ -140,22 +141,26 @@ class Trainer:
 
     def _deliver(self, candidates: dict[str, State], factory: EnvFactory | None) -> None:
         """Collective. Tests the candidates, and makes the checkpoint "last" deliver the one that the test chooses."""
-        group = self.group
-        delivery = Delivery(self.loop, candidates, undisturbed_copies(self.loop.task, self._copies, group))
+        group, has_range = self.group, self.algorithm.spec.has_position
+        kind = LadderDelivery if has_range else OrderedDelivery
+        delivery = kind(self.loop, candidates, undisturbed_copies(self.loop.task, self._copies, group))
         if saved := group.on_root(self.checkpoints.load_test):
             delivery.load_state_dict(saved)
-        log.info("Testing %d candidates on fresh episodes.", len(candidates))
+        log.info("Testing %s on fresh episodes.", "the limits" if has_range else f"{len(candidates)} candidates")
         for progress in delivery.rounds():
             if group.is_root:
                 self.display.show_test(*progress)
             group.on_root(lambda: self.checkpoints.save_test(delivery.state_dict()))
             self._raise_if_stopped(self.stop.reason(group, 0))
         self.display.stop_bar()
-        index, test = delivery.test.result()
-        group.on_root(lambda: self.checkpoints.replace_last_policy(delivery.policy(index)))
+        policy, test = delivery.result()
+        group.on_root(lambda: self.checkpoints.replace_last_policy(policy))
         report = self._score(factory, test)
-        record = delivery.record(index, test)
+        record = delivery.record(test)
         group.on_root(lambda: write_json(self.run.path / "delivery.json", record))
+        if has_range:
+            title = f"{self.config.name or self.config.alg} on {self.config.env}"
+            group.on_root(lambda: write_frontier(self.run.path, record["frontier"], title))
         group.on_root(lambda: self._summarise(report, record))
 
     def _score(self, factory: EnvFactory | None, test: SequentialTest | None) -> dict[str, Any]:
@@ -186,8 +191,9 @@ class Trainer:
         def open_log() -> None:
             self.progress = ProgressLog(self.run.path, epoch)
             self.run.finished = False
-            if not self._has_ended:  # Neither would be about the policy that the run will deliver.
+            if not self._has_ended:  # None would be about the policy that the run will deliver.
                 self.checkpoints.delete_test()
+                delete_frontier(self.run.path)
                 set_aside_certificate(self.run.path)
             if changes := self.run.write_config(config, self.group.size, self._chosen, self.job.kept()):
                 log.warning("This job's software differs from that of the run's previous job: %s.", "; ".join(changes))

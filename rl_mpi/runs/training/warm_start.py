@@ -12,7 +12,7 @@ from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.stochastic_config import StochasticConfig
 from rl_mpi.config.options import flag
-from rl_mpi.constraints.config import limits_tail
+from rl_mpi.constraints.config import limit_range, limits_tail
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.networks.custom import CustomNetwork
@@ -61,6 +61,11 @@ def require_compatible(config: AlgorithmConfig, source: AlgorithmConfig) -> None
         raise UsageError(
             "With --constraint chance or cvar, a policy also sees its cost so far. So this run and the one that "
             "--init-from names must both limit the tail, or neither."
+        )
+    if bool(limit_range(config)) != bool(limit_range(source)):
+        raise UsageError(
+            "With a range of limits, a policy also sees its position in that range. So this run and the one that "
+            "--init-from names must both have --cost-limit-range, or neither."
         )
     for name in _NETWORK_OPTIONS:
         value = getattr(source, name, False)

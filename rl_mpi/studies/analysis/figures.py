@@ -13,27 +13,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
+from rl_mpi.runs.logs.frontier import Frontier, draw_frontier
+from rl_mpi.runs.logs.plot_style import COLOURS, LIMIT_STYLE, MARKERS, STYLE
 from rl_mpi.studies.analysis.aggregate import Aggregate
 from rl_mpi.studies.analysis.grouping import Comparison
 from rl_mpi.studies.analysis.published import Published
 from rl_mpi.studies.analysis.statistics import Curve, Summary
 from rl_mpi.studies.analysis.tables import signal_names
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-MARKERS = "osD^vPX"
-STYLE: dict[Any, Any] = {
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.color": "#e8e8e8",
-    "axes.axisbelow": True,
-    "legend.frameon": False,
-    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
-    "text.parse_math": False,
-}
-_LIMIT_STYLE: dict[str, Any] = {"color": "#444444", "linestyle": "--", "linewidth": 1}
 _PUBLISHED_STYLE: dict[str, Any] = {"color": "#444444", "marker": "*", "linestyle": "", "markerfacecolor": "none"}
 
 Pictures = dict[str, dict[str, bytes]]
@@ -56,21 +43,29 @@ def draw_limits(label: str, tasks: Sequence[Comparison]) -> Pictures:
     """Draws the final return and the final cost against the limit, for `tasks` that differ only in that."""
     figure, panels = _figure_with_panels(label, 2, width=3.5)
     by_method: dict[str, list[Summary]] = {}
+    curves: dict[str, list[Frontier]] = {}
     for task in tasks:
         for method in task.methods:
-            by_method.setdefault(method.label, []).append(Summary.of(method, task.limit))
-    entries = list(zip(sorted(by_method), _method_styles(), strict=False))
-    for signal, axes in enumerate(panels):
-        for method_label, style in entries:
-            summaries = by_method[method_label]
+            if method.has_range:
+                curves.setdefault(method.label, []).extend(run.frontier for run in method.runs)
+            else:
+                by_method.setdefault(method.label, []).append(Summary.of(method, task.limit))
+    entries = list(zip(sorted([*by_method, *curves]), _method_styles(), strict=False))
+    for method_label, style in entries:
+        for frontier in curves.get(method_label, ()):
+            draw_frontier(panels, frontier, style)
+        if summaries := by_method.get(method_label):
+            style |= {"linestyle": ""} if curves else {}
             limits = np.ravel([summary.limit or [] for summary in summaries])
-            means = np.array([summary.mean[signal] for summary in summaries])
-            errors = np.nan_to_num(abs(np.array([summary.interval[:, signal] for summary in summaries]).T - means))
-            axes.errorbar(limits, means, errors, **style, markersize=4, linewidth=1)
-        axes.set(xlabel="Cost limit", ylabel=("Final return", "Final cost")[signal])
-    ends = np.ravel([tasks[0].limit or [], tasks[-1].limit or []])
-    panels[1].plot(ends, ends, **_LIMIT_STYLE)
-    _legend(figure, [*entries, ("limit", _LIMIT_STYLE)])
+            for signal, axes in enumerate(panels):
+                means = np.array([summary.mean[signal] for summary in summaries])
+                errors = np.nan_to_num(abs(np.array([summary.interval[:, signal] for summary in summaries]).T - means))
+                axes.errorbar(limits, means, errors, **style, markersize=4, linewidth=1)
+    for axes, name in zip(panels, ("Final return", "Final cost"), strict=True):
+        axes.set(xlabel="Cost limit", ylabel=name)
+    ends = panels[1].dataLim.intervalx
+    panels[1].plot(ends, ends, **LIMIT_STYLE)
+    _legend(figure, [*entries, ("limit", LIMIT_STYLE)])
     return {"limits": _encoded(figure)}
 
 
@@ -91,7 +86,7 @@ def draw_aggregate(aggregate: Aggregate) -> Pictures:
         axes.set(xlabel=name, ylim=(len(methods) - 0.5, -0.5))
     panels[0].set_yticks(range(len(methods)), [textwrap.fill(method.label, 50) for method in methods])
     for axes in panels[1:]:
-        axes.axvline(1, **_LIMIT_STYLE)
+        axes.axvline(1, **LIMIT_STYLE)
     return {"aggregate": _encoded(figure)}
 
 
@@ -111,7 +106,7 @@ def _curves(comparison: Comparison, summaries: Sequence[Summary], names: Sequenc
             axes.plot(curve.steps[dotted], mean[dotted], color=style["color"], linestyle=":")
             axes.fill_between(curve.steps, *curve.interval[..., signal], color=style["color"], alpha=0.18, linewidth=0)
         if signal and comparison.limit:
-            axes.axhline(comparison.limit[signal - 1], **_LIMIT_STYLE)
+            axes.axhline(comparison.limit[signal - 1], **LIMIT_STYLE)
         axes.set(xlabel="Environment steps", ylabel=f"{name} of training episodes", xlim=(0, None))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     any_dotted = any(curve and curve.whole < len(curve.steps) for curve in curves)
@@ -146,7 +141,7 @@ def _tradeoff(
             )
         if comparison.limit:
             limit = comparison.limit[signal - 1]
-            axes.axvline(limit, **_LIMIT_STYLE)
+            axes.axvline(limit, **LIMIT_STYLE)
             left, right = axes.get_xlim()
             axes.axvspan(left, limit, color="#444444", alpha=0.05, linewidth=0)
             axes.set_xlim(left, right)
@@ -172,7 +167,7 @@ def _task_legend(figure: Figure, comparison: Comparison, others: dict[str, dict[
     """Adds a legend of the methods, the limit and `others`."""
     entries = [(method.label, style) for method, style in zip(comparison.methods, _method_styles(), strict=False)]
     if comparison.limit:
-        entries.append(("limit", _LIMIT_STYLE))
+        entries.append(("limit", LIMIT_STYLE))
     _legend(figure, [*entries, *others.items()])
 
 

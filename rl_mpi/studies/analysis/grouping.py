@@ -43,6 +43,7 @@ BOOKKEEPING_OPTIONS = (
 )
 """Runs that differ only in these options are repeats of one experiment."""
 NAMED_OPTIONS = (
+    "cost_limit_range",
     "saute",
     "simmer",
     "early_termination",
@@ -69,6 +70,10 @@ class Method:
     """The runs that count, one for each seed."""
     left_out: list[LeftOut]
     """The method's other runs, each with the reason why it does not count."""
+
+    @property
+    def has_range(self) -> bool:
+        return bool(self.runs[0].options.get("cost_limit_range"))
 
     @classmethod
     def of(cls, label: str, runs: Sequence[RunRecord]) -> Self:
@@ -118,11 +123,18 @@ def compare(found: Sequence[RunRecord | LeftOut], same_code: Collection[str] = (
 
 
 def by_limit(comparisons: Sequence[Comparison]) -> list[tuple[str, list[Comparison]]]:
-    """Returns each set of tasks that differ only in the limit of their one cost, in order, and with a label."""
+    """Returns each set of tasks that differ only in the limit of their one cost, in order, and with a label.
+
+    A task on its own is such a set if some method has a range of limits.
+    """
     task_of = {task.methods[0].runs[0]: task for task in comparisons if task.limit and len(task.limit) == 1}
     groups = _labelled_groups(list(task_of), _task_name, lambda name: _defines_task(name) and name != "cost_limit")
-    sets = ((label, [task_of[run] for run in runs]) for label, runs in groups if len(runs) > 1)
-    return [(label, sorted(tasks, key=lambda task: task.limit or [])) for label, tasks in sets]
+    sets = ((label, [task_of[run] for run in runs]) for label, runs in groups)
+    return [
+        (label, sorted(tasks, key=lambda task: task.limit or []))
+        for label, tasks in sets
+        if len(tasks) > 1 or any(method.has_range for method in tasks[0].methods)
+    ]
 
 
 def _defines_task(option: str) -> bool:

@@ -10,7 +10,8 @@ CAPTIONS = {
     "curves": "Training episodes, with exploration noise: the mean over seeds and its 95% interval.",
     "tradeoff": "The final policies. Faint marks are seeds, and bars are 95% intervals of their mean.",
     "aggregate": "Interquartile means over all tasks, with their 95% intervals.",
-    "limits": "The final policies under each limit: the mean over seeds and its 95% interval.",
+    "limits": "The final policies under each limit: the mean over seeds and its 95% interval. With a range of limits, "
+    "each seed has a curve, shaded for its return's interval and up to its cost's upper bound.",
 }
 _HEAD = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">

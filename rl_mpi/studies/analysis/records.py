@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict
 
 from rl_mpi.algorithms.registry import ALGORITHMS
 from rl_mpi.errors import UsageError
+from rl_mpi.runs.logs.frontier import Frontier
 from rl_mpi.runs.logs.progress import Row, read_progress
 from rl_mpi.runs.storage.certificate_files import CERTIFICATE
 from rl_mpi.runs.storage.directory import CONFIG_REMEDY, RunDirectory
@@ -82,6 +83,21 @@ class _Certificate(_Strict):
     terminated_share: float | None = None
 
 
+class _Shown(_Strict):
+    """A row of the frontier."""
+
+    cost_limit: float
+    return_mean: float
+    cost_mean: float
+    cost_upper_bound: float
+    return_lower_bound: float | None
+    return_upper_bound: float | None
+
+
+class _RangeDelivery(_Strict):
+    frontier: list[_Shown]
+
+
 @dataclass(frozen=True, eq=False)
 class RunRecord:
     """What a report knows of one run: its options, its rows of progress.csv, and its final evaluation."""
@@ -96,6 +112,8 @@ class RunRecord:
     """The content of certificate.json, if the run is finished and has one."""
     code: dict[str, str]
     """A hash of the user's code, for each option that names any."""
+    frontier: Frontier = ()
+    """The limits that a finished run with --cost-limit-range has shown."""
 
     @classmethod
     def read(cls, run: RunDirectory) -> Self:
@@ -114,7 +132,7 @@ class RunRecord:
         certificate = _certificate(run) if run.finished else None
         proof = certificate if certificate and _proves_limit(certificate, options) else None
         evaluation = _final_evaluation(run, int(rows[-1]["Epoch"]), proof) if run.finished else None
-        record = cls(run.path, options, rows, run.finished, evaluation, certificate, code)
+        record = cls(run.path, options, rows, run.finished, evaluation, certificate, code, _frontier(run, options))
         record._require_consistent()
         return record
 
@@ -261,6 +279,13 @@ def _proves_limit(certificate: dict[str, Any], options: dict[str, Any]) -> bool:
 def _certificate(run: RunDirectory) -> dict[str, Any] | None:
     path, remedy = run.path / CERTIFICATE, "Delete it, and certify the run again."
     return checked(_Certificate, read_json(path, remedy), path, remedy).model_dump() if path.exists() else None
+
+
+def _frontier(run: RunDirectory, options: dict[str, Any]) -> Frontier:
+    path, remedy = run.path / "delivery.json", "frontier.csv has the same figures."
+    if not (run.finished and options.get("cost_limit_range") and path.exists()):
+        return ()
+    return [row.model_dump() for row in checked(_RangeDelivery, read_json(path, remedy), path, remedy).frontier]
 
 
 @cache

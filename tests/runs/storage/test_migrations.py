@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Mapping
 from itertools import product
 
+import numpy as np
 import pytest
 import torch
 
@@ -34,6 +35,7 @@ RUNS[6] += ["users_class", "users_subclass", "users_multiplier"]
 RUNS[9] = RUNS[8] = RUNS[7]
 RUNS[10] = [*FAMILIES, "held_with_head", "held_with_fading_noise"]
 RUNS[11] = [*FAMILIES, "both_twins"]
+RUNS[12] = [*FAMILIES, "limit_range"]
 every_format = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 
@@ -95,6 +97,20 @@ def test_a_finished_run_of_format_8_goes_on_with_its_test_and_can_be_extended(tm
     assert (now["policy_sha256"], now["return_mean"]) == (then["policy_sha256"], then["return_mean"])
     Run(directory).resume(total_steps=6600, progress="quiet")
     assert len(progress(directory)) == 11
+
+
+def test_a_finished_run_of_format_12_keeps_its_frontier(tmp_path):
+    directory = shutil.copytree(ROOT / "tests/format_12_finished", tmp_path / "run")
+    actions = [load_policy(directory, cost_limit=limit).act([0.2, 0.5])[0] for limit in (5, 7, 10)]
+    assert actions == pytest.approx([0.437384, 0.485262, 0.648184], abs=1e-5)
+    then = (directory / "frontier.csv").read_text()
+    for name in "finished", "evaluation.json", "frontier.csv":
+        (directory / name).unlink()
+    Run(directory).resume(progress="quiet")
+    now, then = (
+        np.loadtxt(text.splitlines()[1:], delimiter=",") for text in ((directory / "frontier.csv").read_text(), then)
+    )
+    assert now == pytest.approx(then)
 
 
 def test_a_run_that_chose_margin_errors_opens_without_that_option(tmp_path):
