@@ -48,7 +48,7 @@ class Policy:
 
     @cost_limit.setter
     def cost_limit(self, limit: Any) -> None:
-        self._saved = self._saved.for_limit(as_limit(limit))
+        self._saved = self._saved.for_limit(as_limit(limit) or self._saved.config.cost_limit)
         self._actor = self._saved.actor
         self.reset()
 

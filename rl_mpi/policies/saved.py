@@ -88,7 +88,7 @@ class SavedPolicy:
             raise UsageError(f"This run has one policy, and no other for the limit {wanted}; see --cost-limit-range.")
         if not self.frontier:
             raise UsageError(
-                f"This checkpoint was not shown to keep {wanted}, or any other limit. Only the checkpoint last is "
+                f"This checkpoint was not shown to keep {wanted}, or any other limit. Only the delivered policy is "
                 "tested, once the run has ended, and a short run's test may be too short to show any."
             )
         (lowest, _), (highest, _) = self.frontier[0], self.frontier[-1]

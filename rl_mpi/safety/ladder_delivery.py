@@ -1,6 +1,7 @@
 """The end of a run with --cost-limit-range: one set of weights, and a position for each limit that was shown."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,9 @@ class LadderDelivery(Delivery):
         self._frontier = self.test.frontier() if self._algorithm.group.on_root(self._has_sound_episodes) else {}
         lowest = self._frontier.get(self.test.low) or self.test.likeliest_for_lowest_limit()
         positions = [(limit, float(LADDER[attempt.rung])) for limit, attempt in self._frontier.items()]
-        return self._at(lowest.rung) | {"frontier": positions}, lowest.test
+        # The confidence that a bet needed depends on the episodes, so only the run's own can be stated.
+        test = replace(lowest.test, claim=replace(lowest.test.claim, confidence=self._claim.confidence))
+        return self._at(lowest.rung) | {"frontier": positions}, test
 
     def _has_sound_episodes(self) -> bool:
         """These are the conditions that an evaluation puts on the verdict `safe`."""
@@ -87,8 +90,19 @@ class LadderDelivery(Delivery):
             "test_steps": sum(int(own.lengths.sum()) for own in played),
             "test_cost": np.concatenate([own.costs for own in played]).sum(axis=0).tolist(),
             "is_proof": scored.is_proof,
+            "obstacle": self._obstacle(),
             "frontier": [row(*entry) for entry in self._frontier.items()],
         }
+
+    def _obstacle(self) -> str | None:
+        """Why the lowest limit was not shown, if it was not."""
+        if self.test.low in self._frontier:
+            return None
+        if self.test.passed and not self._frontier:
+            return "unsound_episodes"
+        if self.test.is_spoiled:
+            return "broken_episodes"
+        return "out_of_reach" if self.test.pilots and self.test.curve.cost.min() >= self.test.low else "budget"
 
     def state_dict(self) -> State:
         def own_state(attempt: Attempt) -> State:

@@ -1,8 +1,8 @@
 """The test that ends a run with --cost-limit-range, which finds a policy for each limit of a grid.
 
 The limits take turns from the highest down. For each, a rung of the ladder of positions is tested on fresh episodes,
-and the next limit's turn comes only once one has passed. A rung that does badly may be given up for another. The bet
-then goes on with the wealth that is left, but never with more than it began with.
+and the next limit's turn comes only once one has passed. A rung that does badly may be given up for another. Each
+bet bears the losses of all the others, and gets none of their gains.
 
 So all the bets are one gambler's, who gains nothing from true claims. By Ville's inequality, the chance that any false
 claim passes is at most that of a single test, however the rungs were chosen and however many limits there are.
@@ -37,6 +37,8 @@ WIDEST_MARGIN = 0.5
 """The budget is saved for lower limits only if all could then be shown for policies that cost this share less."""
 PLANNED_SHARE = 0.85
 """The rest of the budget is left for tests that take longer than expected."""
+SMALLEST_RISK = 1e-12
+"""A confidence that is nearer to 1 might be rounded to it."""
 
 Play = Callable[[int, int, Purpose, range], PlayedEpisodes]
 """Plays, on this rung and with this seed, the episodes with these numbers."""
@@ -97,6 +99,7 @@ class LadderTest:
             if attempt is None:
                 return
             test = attempt.test
+            test.claim = replace(test.claim, confidence=self._confidence_for(attempt))
             smallest = max(FEWEST_EPISODES - len(test), needed / 3, 1)
             smallest = POLICY_BATCH_SIZE * math.ceil(smallest / POLICY_BATCH_SIZE)
             own_play = partial(play, attempt.rung, test.seed, Purpose.CERTIFICATE_EPISODE)
@@ -113,6 +116,11 @@ class LadderTest:
                 break
             passed.append(attempt)
         return passed
+
+    @property
+    def is_spoiled(self) -> bool:
+        """Whether the test has ended because an episode was cut short or failed."""
+        return any(attempt.test.is_spoiled for attempt in self.attempts)
 
     def frontier(self) -> dict[float, Attempt]:
         """For each limit that was shown, from the lowest up, the best-earning policy that was shown to keep it."""
@@ -162,12 +170,11 @@ class LadderTest:
         for attempt in self.attempts:
             attempt.test.allow_for(self.claim.highest_known[None])
 
-    def _confidence_of_next(self) -> float:
-        """Starting a bet with less wealth is the same as demanding more confidence of it."""
-        if not self.attempts:
-            return self.claim.confidence
-        test = self.attempts[-1].test
-        return 1 - (1 - test.claim.confidence) * math.exp(min(test.claim.bet.log_wealth(test.costs[:, 0]), 0))
+    def _confidence_for(self, attempt: Attempt | None) -> float:
+        """A bet bears the losses of all the others. Having less wealth is the same as needing more confidence."""
+        others = (other.test for other in self.attempts if other is not attempt)
+        losses = sum(min(test.claim.bet.log_wealth(test.costs[:, 0]), 0) for test in others)
+        return 1 - max((1 - self.claim.confidence) * math.exp(losses), SMALLEST_RISK)
 
     # Planning. None of it bears on the confidence.
 
@@ -196,7 +203,7 @@ class LadderTest:
         A rung nearer to its limit earns more, and takes more episodes to pass. The plan gives each limit the rung that
         makes the sum of all returns as high as the budget allows.
         """
-        curve, confidence = self.curve, self._confidence_of_next()
+        curve, confidence = self.curve, self._confidence_for(None)
         present = next((attempt for attempt in self.attempts[::-1] if attempt.limit == limits[0]), None)
         if self._steps_left < self.longest or (present and present.test.is_spoiled):
             return None, 0

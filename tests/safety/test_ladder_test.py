@@ -1,5 +1,7 @@
 """The test that ends a run with a range of limits, on simulated policies whose costs are known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from experiments.ladders import all_or_nothing, rising, simulate
 from rl_mpi.constraints.betting import STAKES, WEIGHTS, Bet
+from rl_mpi.policies.episode_runner import PlayedEpisodes
 from rl_mpi.safety.ladder_curve import LADDER
 from rl_mpi.safety.ladder_test import GRIDS, grid_of
 
@@ -92,3 +95,24 @@ def test_all_the_bets_are_made_with_one_wealth():
         wealth *= min(weights @ np.prod(1 + gains * STAKES, axis=0), 1)
     assert wealth < 0.9
     assert len({attempt.test.seed for attempt in attempts}) == len(attempts)
+
+
+def test_a_reopened_bet_bears_the_losses_of_later_ones():
+    test = simulate(exact, rising, 100, 1500, np.random.default_rng(0))
+    first, loser = test.attempts[0], test.attempts[-1]
+    costly = np.full_like(loser.test.costs, 2 * loser.limit)
+    loser.test.played = loser.test.played._replace(episodes=loser.test.played.episodes.with_costs(costly))
+    test.allow_for(np.array([[200.0]]))
+    assert not test.passed
+
+    def play(_rung, _seed, _purpose, numbers):
+        episodes = first.test.played.episodes
+        return PlayedEpisodes(
+            replace(episodes, table=episodes.table[[0] * len(numbers)]), 0, np.zeros(len(numbers), bool)
+        )
+
+    test.steps = 3000
+    playing = next(test.rounds(play))
+    left = np.exp(loser.test.claim.bet.log_wealth(costly[:, 0]))
+    assert left < 0.5
+    assert (playing.limit, 1 - playing.test.claim.confidence) == (50, pytest.approx(0.05 * left))

@@ -43,7 +43,7 @@ def delete_frontier(directory: Path) -> None:
 
 
 def draw_frontier(panels: Sequence["Axes"], rows: Frontier, style: Mapping[str, Any]) -> None:
-    """Draws the return with its interval, and the cost with its upper bound, against the limit."""
+    """Draws the return with its interval, and the cost with its upper bound, against the limit, as steps."""
     limits = [row["cost_limit"] for row in rows]
     figures = (
         ("return_mean", "return_lower_bound", "return_upper_bound"),
@@ -51,8 +51,8 @@ def draw_frontier(panels: Sequence["Axes"], rows: Frontier, style: Mapping[str, 
     )
     for axes, names in zip(panels, figures, strict=True):
         mean, low, high = ([row[names[0]] if row[name] is None else row[name] for row in rows] for name in names)
-        axes.plot(limits, mean, **style, markersize=3, linewidth=1)
-        axes.fill_between(limits, low, high, color=style["color"], alpha=0.18, linewidth=0)
+        axes.plot(limits, mean, **style, markersize=3, linewidth=1, drawstyle="steps-post")
+        axes.fill_between(limits, low, high, color=style["color"], alpha=0.18, linewidth=0, step="post")
 
 
 def _picture(rows: Frontier, title: str) -> bytes:

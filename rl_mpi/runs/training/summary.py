@@ -10,10 +10,17 @@ import numpy as np
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.runs.logs.progress import Row
+from rl_mpi.safety.ladder_curve import LADDER
 from rl_mpi.safety.report_text import Report, aligned, figure_rows, note_rows, numbers, verdict_in_words
 
 FIRST_EPISODES = 10
 """The start of a run is its first epochs, up to the one in which so many episodes have ended."""
+_OBSTACLES = {
+    "budget": "the test's budget did not allow for it. A longer run has more, and so has a new one with --certify",
+    "out_of_reach": "no position seems to keep it. Train for longer, or raise it",
+    "broken_episodes": "an episode failed or was cut short. With --cost-bound, a failed one counts as costing that",
+    "unsound_episodes": "the task never reported its cost, or its episodes are not independent draws",
+}
 
 
 def format_summary(
@@ -41,8 +48,8 @@ def format_summary(
     if delivery and algorithm.spec.has_position:
         summary += _frontier_lines(delivery)
         verdict = f"At the limit {numbers(report['cost_limit'])}, {verdict}"
-        if not delivery["passed"]:
-            verdict += " That limit was not shown. A longer run has a longer test, and --certify lifts its budget."
+        if obstacle := delivery["obstacle"]:
+            verdict += f" That limit was not shown, because {_OBSTACLES[obstacle]}."
     elif delivery and not delivery["passed"]:
         verdict += " No candidate passed, so the run delivers the one most likely to keep the limit."
     return "\n".join(summary), verdict
@@ -54,6 +61,10 @@ def _frontier_lines(delivery: Mapping[str, Any]) -> list[str]:
     kind = "certified" if delivery["is_proof"] else "shown to be safe"
     figures = "return {return_mean:<9.5g} cost {cost_mean:.4g}, and at most {cost_upper_bound:.4g}"
     rows = [(f"limit {row['cost_limit']:g}", figures.format(**row)) for row in delivery["frontier"]]
+    if (top := delivery["frontier"][-1])["position"] == LADDER[-1]:
+        rows.append(
+            ("note", f"The loosest position costs {top['cost_mean']:.3g}. A longer run may find a use for more.")
+        )
     return [f"These limits are {kind}, all together. --cost-limit chooses one when you use the run.", *aligned(rows)]
 
 

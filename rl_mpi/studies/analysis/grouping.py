@@ -43,7 +43,6 @@ BOOKKEEPING_OPTIONS = (
 )
 """Runs that differ only in these options are repeats of one experiment."""
 NAMED_OPTIONS = (
-    "cost_limit_range",
     "saute",
     "simmer",
     "early_termination",
@@ -175,9 +174,10 @@ def _task_name(record: RunRecord) -> str:
 
 
 def _method_name(record: RunRecord) -> str:
-    """A preset is part of the name, so the options that it sets need not be listed."""
-    preset = record.options.get("preset")
-    return record.name or record.options["alg"] + (f", preset={brief(preset)}" if preset else "")
+    """A preset is part of the name, and so is a range of limits. So the options that they set need not be listed."""
+    preset, ends = record.options.get("preset"), record.options.get("cost_limit_range")
+    name = record.options["alg"] + (f", preset={brief(preset)}" if preset else "")
+    return record.name or name + (f", limits {' to '.join(f'{end:g}' for end in ends)}" if ends else "")
 
 
 def renamed(comparisons: Sequence[Comparison], names: Mapping[str, str]) -> list[Comparison]:

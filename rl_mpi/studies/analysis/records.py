@@ -42,6 +42,7 @@ class _Options(_Strict):
     env: str
     seed: int
     cost_limit: list[float] | None
+    cost_limit_range: list[float] | None = None
     init_from: str | None = None
     wrappers: list[str] = []
 

@@ -57,6 +57,7 @@ def test_without_a_limit_it_is_the_certified_policy_for_the_lowest(fuel):
     policy, certificate = load_policy(fuel), json.loads((fuel / "certificate.json").read_text())
     assert policy.description == load_policy(fuel, cost_limit=2).description
     assert (policy.cost_limit, certificate["cost_limit"], certificate["certified"]) == (2, [2], True)
+    assert certificate["confidence"] == 0.95
     assert certificate["policy_sha256"] == policy.description["policy_sha256"]
 
 
@@ -106,15 +107,17 @@ def test_evaluate_and_export_use_the_policy_of_the_limit(fuel, tmp_path):
 
 
 def test_a_report_draws_each_seeds_curve_with_single_limits_as_points(fuel, tmp_path, monkeypatch):
-    single = run(tmp_path / "single", env="SafetyFuel-v0", cost_limit=3).directory
+    single = run(tmp_path / "single", env="SafetyFuel-v0", cost_limit=2).directory
     drawn = {}
     monkeypatch.setattr(figures, "_encoded", lambda figure: drawn.setdefault(figure, {"png": b""}))
-    write_report([fuel, single], tmp_path / "report")
+    table = write_report([fuel, single], tmp_path / "report")
+    assert "| ppo-lag, limits 2 to 8 |" in table
+    assert "| ppo-lag |" in table
     (returns,) = (figure.axes[0] for figure in drawn if figure.axes[0].get_xlabel() == "Cost limit")
     lines = {tuple(line.get_xdata()): line for line in returns.lines}
     rows = frontier(fuel)
     assert list(lines[tuple(rows)].get_ydata()) == [row["return_mean"] for row in rows.values()]
-    assert lines[(3,)].get_linestyle() == "None"
+    assert lines[(2,)].get_linestyle() == "None"
 
 
 def test_an_ordinary_run_has_no_policy_for_another_limit(tmp_path):
@@ -127,7 +130,7 @@ def test_a_run_too_short_to_show_a_limit_says_so(tmp_path):
     with pytest.raises(NotSafe):
         run(tmp_path / "run", cost_limit_range=(20, 40), require_safe=True)
     assert frontier(tmp_path / "run") == {}
-    assert "No limit was shown" in (tmp_path / "run/train.log").read_text()
+    assert "not shown, because the test's budget" in (tmp_path / "run/train.log").read_text()
     with pytest.raises(UsageError, match="not shown to keep 30"):
         load_policy(tmp_path / "run", cost_limit=30)
 
@@ -141,6 +144,7 @@ def test_a_cost_that_is_never_reported_shows_no_limit(tmp_path):
     }
     assert min(frontier(run(tmp_path / "known", **options, cost_keys="crashed").directory)) == 20
     assert frontier(run(tmp_path / "mistyped", **options, cost_keys="mistyped").directory) == {}
+    assert "because the task never reported its cost" in (tmp_path / "mistyped/train.log").read_text()
 
 
 @pytest.mark.parametrize("alg", ["ppo-lag", slow("td3-lag"), slow("impala-lag")])
