@@ -5,11 +5,13 @@ the logarithm of the limit. Each is an ordinary constraint on the episodes neare
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from rl_mpi.constraints.config import LagrangianConfig
 from rl_mpi.constraints.constraint import LARGEST_MARGIN, Constraint
+from rl_mpi.constraints.price import FIRST_CEILING
 from rl_mpi.constraints.price_curve import PriceCurve
 from rl_mpi.envs.positions import KNOTS
 from rl_mpi.experience.episodes import EpisodeHistory
@@ -29,7 +31,11 @@ class LimitRange(Constraint):
         limits = np.geomspace((1 - LARGEST_MARGIN) * low, high, len(KNOTS))
         untested = config.model_copy(update={"check_final_policy": False, "certify": False})
         self._knots = [Constraint(untested, [own], history, max(num_envs // len(KNOTS), 1)) for own in limits]
-        self.multiplier = PriceCurve([knot.multiplier for knot in self._knots], history.spec.observation_size - 1)
+        prices: list[Any] = [knot.multiplier for knot in self._knots]
+        # A policy that has learned its task at one price hardly learns to tell the positions apart afterwards.
+        for price, own in zip(prices, limits, strict=True):
+            price.level = np.minimum(price.level + np.log(high / own) / 2, FIRST_CEILING)
+        self.multiplier = PriceCurve(prices, history.spec.observation_size - 1)
         self.parts = {f"{name}_{i}": part for i, knot in enumerate(self._knots) for name, part in knot.parts.items()}
         self._aim, self._aims_at_test = limits.mean(keepdims=True), False
 
