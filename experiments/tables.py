@@ -11,6 +11,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from rl_mpi.tasks import fuel
+
 RESULTS = Path(__file__).with_name("results")
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
 BLOCK = re.compile(r"<!-- begin (\w+) -->.*?<!-- end -->", re.DOTALL)
@@ -112,6 +114,26 @@ def optima(file: Path) -> list[Row]:
     ]
 
 
+def ranges(file: Path) -> list[Row]:
+    def mean(rows: list[Row]) -> float:
+        return sum(float(row["return"]) for row in rows) / len(rows)
+
+    table = []
+    for (task, algorithm, limit), runs in grouped(read(file), "task", "algorithm", "limit").items():
+        own, singles = [run for run in runs if run["range"]], [run for run in runs if not run["range"]]
+        against = span(singles, "return") if singles else f"{fuel.best_return(20, float(limit)):.4g}"
+        share = mean(own) / (mean(singles) if singles else float(against))
+        figures = {
+            "Return": span(own, "return"),
+            "Cost": span(own, "cost"),
+            "Against": against,
+            "Share": f"{share:.0%}",
+        }
+        run = f"{task}, `{algorithm}`, {millions(own[0]['steps'])}, {own[0]['range']}"
+        table.append({"Run": run, "Seeds": str(len(own)), "Limit": limit} | figures)
+    return table
+
+
 def speed(file: Path) -> list[Row]:
     return [{name: cell for name, cell in row.items() if name not in ("version", "processor")} for row in read(file)]
 
@@ -156,6 +178,7 @@ TABLES: dict[str, tuple[str, Callable[[Path], list[Row]]]] = {
     "defaults": ("the defaults", defaults),
     "algorithms": ("constrained algorithms", algorithms),
     "optima": ("exact optima", optima),
+    "ranges": ("ranges of limits", ranges),
     "tasks": ("other tasks", tasks),
     "speed": ("speed", speed),
     "navigation_speed": ("simulators", simulators),

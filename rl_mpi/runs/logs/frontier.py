@@ -53,6 +53,7 @@ def draw_frontier(panels: Sequence["Axes"], rows: Frontier, style: Mapping[str, 
         mean, low, high = ([row[names[0]] if row[name] is None else row[name] for row in rows] for name in names)
         axes.plot(limits, mean, **style, markersize=3, linewidth=1, drawstyle="steps-post")
         axes.fill_between(limits, low, high, color=style["color"], alpha=0.18, linewidth=0, step="post")
+        axes.vlines(limits[-1:], low[-1:], high[-1:], color=style["color"], alpha=0.18, linewidth=5)
 
 
 def _picture(rows: Frontier, title: str) -> bytes:
