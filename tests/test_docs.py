@@ -95,3 +95,9 @@ def test_a_wheel_holds_the_whole_package_and_trains_outside_the_checkout(tmp_pat
     words = ["--alg", "ppo", "--env", "CartPole-v1", "--epochs", 1, "--run-dir", "run"]
     job = launch(tmp_path / "site/bin/rl-mpi", "train", *words, cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
     assert (tmp_path / "run/evaluation.json").exists(), job.stderr
+
+
+@pytest.mark.slow
+def test_the_page_on_controllers(tmp_path):
+    follow("docs/controllers.md", tmp_path)
+    assert len(list(tmp_path.glob("runs/**/evaluation.json"))) == 3

@@ -23,6 +23,7 @@ from rl_mpi.core.state import SavedValues, State, Stateful, on_cpu
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.episodes import EpisodeHistory
+from rl_mpi.experience.shield import Shield
 from rl_mpi.mpi_tools import Group, Metrics, MetricsAccumulator, mean_over_ranks, sum_over_ranks
 from rl_mpi.mpi_tools.reductions import Dimensions
 from rl_mpi.networks.actors import Actor
@@ -79,6 +80,9 @@ class PolicyGradientAlgorithm(ABC):
         self.constraint: Constraint = kind(config, config.cost_limit, self.history, config.num_envs)
         for name, part in self.constraint.parts.items():
             self.add_state(name, part)
+        self.shield = None
+        if config.shield and config.cost_limit:
+            self.shield = self.add_state("shield", Shield(config.cost_limit, config.num_envs))
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(generator(config.seed, Purpose.WEIGHTS).integers(2**63))
             self.actor = self.add_network("actor", self.make_actor(config, self.spec))

@@ -96,6 +96,11 @@ class RunConfig(TaskOptions, _AlgorithmAndTask):
     overspent_reward: Real | None = None
     """With --saute or --early-termination, the reward that the algorithm sees once an episode has passed the limit.
     Unset, it is -1, and lower if the task has negative rewards, so that overspending is never a gain."""
+    correction: Annotated[Positive, Field(le=2)] = 0.25
+    """With --controller, the most by which the policy may change its action, where the bounds of an action are -1 and
+    1. At 2, the policy can take any action."""
+    shield: bool = False
+    """Let the --controller take over an episode whose cost comes near the limit, in training and afterwards."""
     seed: Natural = 0
     """The seed of the weights, the episodes, the exploration noise and the minibatches."""
     init_from: Path | None = None
@@ -288,7 +293,7 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, ClaimOptions, RunConfig, R
                 f"--action-repeat lets a copy rest once its episode has ended, which the vector simulator {self.env} "
                 "cannot. Hold the actions in the simulator itself."
             )
-        has_budget = self.saute or self.early_termination or limits_tail(self)
+        has_budget = self.saute or self.shield or self.early_termination or limits_tail(self)
         if self.goal_ends_bootstrap and (spec.multi_agent or has_budget or getattr(self, "recurrent", None)):
             raise UsageError(
                 "--goal-ends-bootstrap is for one agent, without --recurrent or a limit on single episodes."
@@ -301,10 +306,27 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, ClaimOptions, RunConfig, R
                     f"--track {tracker} needs that library: run `pip install {tracker}`, or pass --track none."
                 )
         self._check_cost_options(spec)
+        self._check_controller(spec)
+
+    def _check_controller(self, spec: TaskSpec) -> None:
+        if not self.controller:
+            self.refuse_changed("correction", "shield", because="without --controller")
+        elif self.correction and (spec.actions.discrete or not spec.actions.bounded):
+            raise UsageError(
+                f"Training from --controller corrects its actions by a share of their range, so it needs a Box with "
+                f"finite bounds, and not {spec.action_space}. `rl-mpi evaluate --controller` can still score it."
+            )
+        if self.shield:
+            require_limit(spec.num_costs, self.cost_limit, needed_by="--shield")
+            if self.saute or self.early_termination or not all(self.cost_limit or ()):
+                raise UsageError(
+                    "--shield needs limits above 0, and takes the place of --saute and --early-termination."
+                )
 
     def _check_range(self, spec: TaskSpec) -> None:
         obstacles = {
             "a team": spec.multi_agent,
+            "--controller": self.controller,
             f"the {spec.num_costs} costs of {self.env}": spec.num_costs > 1,
             "--constraint chance or cvar": limits_tail(self),
             "--saute or --early-termination": self.saute or self.early_termination,

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from inspect import get_annotations
 from typing import Any
 
+from rl_mpi.algorithms import controller
 from rl_mpi.algorithms.actor_learner.appo import APPO
 from rl_mpi.algorithms.actor_learner.impala import IMPALA
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
@@ -98,12 +99,15 @@ _BUILT_IN: dict[str, type[PolicyGradientAlgorithm]] = {
     "macpo": MACPO,
 }
 ALGORITHMS = {name: entry for plain, own in _BUILT_IN.items() for name, entry in _entries(plain, own).items()}
+_CONTROLLER = Entry(controller.ControllerAlone, None)
 
 
 def lookup(name: object) -> Entry:
     """The algorithm that --alg names."""
     if name is None:
         raise UsageError(f"--alg is required. The algorithms are {', '.join(ALGORITHMS)}.")
+    if name == controller.NAME:
+        return _CONTROLLER
     if isinstance(name, str) and ":" in name:
         return _users_own(name)
     if not isinstance(name, str) or name not in ALGORITHMS:

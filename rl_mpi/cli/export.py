@@ -31,4 +31,8 @@ def export(arguments: Sequence[str], group: Group) -> int:
     path = (command.out or run.path / "policy.onnx").expanduser()
     export_onnx(saved, path, stochastic=command.stochastic)
     print(f"Wrote {path}")
+    if controller := saved.config.controller:
+        print(
+            f"It lacks the controller {controller}. Run that at every step, and pass its action as controller_action."
+        )
     return 0

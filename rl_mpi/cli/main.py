@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rl_mpi.cli.command import Command, run_command
+from rl_mpi.cli.compare import compare
 from rl_mpi.cli.doctor import doctor
 from rl_mpi.cli.evaluate import evaluate
 from rl_mpi.cli.export import export
@@ -22,6 +23,7 @@ from rl_mpi.mpi_tools import Group
 COMMANDS: dict[str, tuple[Command, str]] = {
     "train": (train, "Train a policy, or resume a run"),
     "evaluate": (evaluate, "Play episodes, and judge whether a policy is safe"),
+    "compare": (compare, "Play two policies on the same episodes"),
     "sweep": (sweep, "Train all the runs that a YAML file lists"),
     "tune": (tune, "Search for the options with the best return within the limit"),
     "report": (report, "Compare runs in tables, figures and a web page"),

@@ -29,10 +29,12 @@ from rl_mpi.config.options import Options, flag
 from rl_mpi.config.recipes import FITTED
 from rl_mpi.constraints.config import ConstraintConfig, LagrangianConfig
 from rl_mpi.envs.task import TaskSpec
+from rl_mpi.runs.evaluation.comparison import ComparisonConfig
 
 _COMMANDS: dict[str, type[Options]] = {
     "train": TrainCommand,
     "evaluate": EvaluateCommand,
+    "compare": ComparisonConfig,
     "sweep": SweepCommand,
     "tune": TuneCommand,
     "report": ReportCommand,

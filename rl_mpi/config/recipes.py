@@ -19,8 +19,8 @@ DECLARED = Recipe(
 
 TESTED = Recipe(
     "tested",
-    "always, and for any algorithm with `--saute`",
-    lambda run: run.kind.holds_limit or run["saute"],
+    "always, and for any algorithm with `--saute` or `--shield`",
+    lambda run: run.kind.holds_limit or run["saute"] or run["shield"],
     {"average_last": 0.15, "check_final_policy": True},
 )
 
@@ -62,7 +62,7 @@ LIMIT_RANGE = Recipe(
 def _may_end_at_goals(run: Situation, _: bool) -> bool:
     """A memory, and a limit on single episodes, reach beyond the goal."""
     has_memory = "recurrent" in run.kind.model_fields and run["recurrent"]
-    return not (has_memory or run["saute"] or run["early_termination"]) and run["constraint"] == "mean"
+    return not (has_memory or run["saute"] or run["shield"] or run["early_termination"]) and run["constraint"] == "mean"
 
 
 # The critics then miss the cost beyond a goal. Only a multiplier, which sums the measured excess, makes up for that.
@@ -72,7 +72,8 @@ GOALS = Recipe(
     lambda run: "lagrange_rule" in run.kind.model_fields and not run.spec.multi_agent,
     {
         "goal_ends_bootstrap": Formula(
-            "true with `--constraint mean`, unless `--recurrent`, `--saute` or `--early-termination`", _may_end_at_goals
+            "true with `--constraint mean`, unless `--recurrent`, `--saute`, `--shield` or `--early-termination`",
+            _may_end_at_goals,
         )
     },
 )

@@ -135,12 +135,15 @@ class EnvBatch:
         spec = self.task.spec
         if spec.mask and not (can_act := spec.mask.allows_an_action(self.observation[index])).all():
             raise UsageError(f"{NO_ALLOWED_ACTION} It happened in {self._location(rows[can_act.argmin()])}.")
+        applied = spec.applied(actions, self.observation[index]) if spec.has_controller else actions
         try:
             with simulator_call:
-                step = self._simulators.step(rows, spec.actions.decode(actions))
+                step = self._simulators.step(rows, spec.actions.decode(applied))
         except Exception as error:
             self._locate(error, unfinished_steps=1)
             raise
+        if spec.termination_cost is not None:
+            step.cost[:, spec.termination_cost] = np.maximum(step.cost[:, spec.termination_cost], step.terminated)
         observation = step.observation.astype(np.float32)
         reward, terminated, truncated = step.reward, step.terminated, step.truncated
         all_finite = _add_to_episode_totals(

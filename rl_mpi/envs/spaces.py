@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 
 from rl_mpi.core.state import State
+from rl_mpi.envs.values import as_numbers
 from rl_mpi.errors import UsageError
 from rl_mpi.kernels.jit import compiled
 
@@ -58,6 +59,18 @@ class ActionCodec:
             return (picks.reshape(len(rows), *self.space.shape) + first_option).astype(self.space.dtype)
         actions = _scaled(rows, self.scaling).astype(self.space.dtype, copy=False)
         return actions if len(self.space.shape) == 1 else actions.reshape(len(rows), *self.space.shape)
+
+    def encode(self, action: Any) -> np.ndarray | None:
+        """The flat action that decodes to one `action`, after clipping to a Box. It is None if there is no such one."""
+        values = as_numbers(action)
+        if values is None or values.size != (len(self.choices) or self.size) or not np.isfinite(values).all():
+            return None
+        if not self.discrete:
+            centre, radius, low, high = self.scaling.T
+            return ((values.ravel().clip(low, high) - centre) / np.where(radius > 0, radius, 1)).astype(np.float32)
+        picks = values.ravel().astype(np.float64) - np.ravel(getattr(self.space, "start", 0))
+        flat = np.concatenate([np.arange(options) == pick for options, pick in zip(self.choices, picks, strict=True)])
+        return flat.astype(np.float32) if flat.sum() == len(picks) else None
 
 
 @compiled

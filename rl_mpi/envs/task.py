@@ -130,16 +130,37 @@ class TaskSpec:
     """For how many steps each action is held. A task declares a default, which the run's options replace."""
     loses_costs: bool = False
     """Whether a wrapper is known to leave out some cost. Only a stored run can have such a task. It is not saved."""
+    termination_cost: int | None = None
+    """The index of the cost that is 1 when the task terminates, for --cost-keys terminated. It is not saved."""
+    has_controller: bool = False
+    """Whether an observation holds the action that a controller proposes. A policy's action then corrects that one."""
+    correction: float = 0
+    """The largest such correction, where the bounds of an action are -1 and 1."""
     has_position: bool = False
     """Whether each episode has a position within --cost-limit-range, which is the last feature of its observations."""
 
     @cached_property
     def observation_size(self) -> int:
-        """The length of a flat observation, including any action mask, and then any remaining budget or position."""
-        size = self.mask.columns.stop if self.mask else self._size_before_mask
+        """The length of a flat observation: the features, any mask, any proposal, and any budget or position."""
+        size = self.proposal_columns.stop
         if self.budget and self.budget.observed:
             size += self.num_costs
         return size + self.has_position
+
+    @cached_property
+    def proposal_columns(self) -> slice:
+        """Where a flat observation holds the controller's action."""
+        start = self.mask.columns.stop if self.mask else self._size_before_mask
+        return slice(start, start + self.has_controller * self.actions.size)
+
+    def applied(self, action: Any, observation: Any) -> Any:
+        """The flat actions that the task gets for those of a policy. The rows may be arrays or tensors."""
+        if not self.has_controller:
+            return action
+        # Near a bound the correction is scaled down rather than clipped, so that every change of it has an effect.
+        proposal = observation[:, self.proposal_columns]
+        up, down = (1 - proposal).clip(0.0, self.correction), (1 + proposal).clip(0.0, self.correction)
+        return proposal + action.clip(-1.0, 1.0) * (up * (action > 0) + down * (action < 0))
 
     @property
     def whole_offset(self) -> np.ndarray:
@@ -214,6 +235,8 @@ class TaskSpec:
             "ignores_masks": self.ignores_masks,
             "observation_offset": self.observation_offset,
             "has_position": self.has_position,
+            "has_controller": self.has_controller,
+            "correction": self.correction,
         }
 
     @classmethod

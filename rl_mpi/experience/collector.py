@@ -16,6 +16,7 @@ from rl_mpi.envs.vector import ReplayableEnvs, VectorEnvs
 from rl_mpi.experience.backlog import Backlog
 from rl_mpi.experience.episodes import CollectionSummary, Episodes
 from rl_mpi.experience.rollout import Rollout, Transition
+from rl_mpi.experience.shield import Shield
 from rl_mpi.networks.actors import Sampler
 
 SATURATED = 0.99
@@ -36,7 +37,9 @@ class Collector:
         policy_state: np.ndarray,
         noise_free_envs: int = 0,
         goal_ends_bootstrap: bool = False,
+        shield: Shield | None = None,
     ) -> None:
+        self._shield = shield
         self.envs, self.indices, self._goal_ends_bootstrap = envs, indices, goal_ends_bootstrap
         self._is_noise_free = np.array(indices) < noise_free_envs
         self.explores = torch.from_numpy(~self._is_noise_free[:, None]).float()
@@ -113,7 +116,10 @@ class Collector:
     def _step(self, action: np.ndarray) -> tuple[Transition, np.ndarray]:
         """Returns the transition, and marks the rows that took no step."""
         observation = self.envs.observation.copy()
-        step = self.envs.step(action)
+        if self._shield:  # The learner keeps its own action, so the shield is a part of the task that it learns.
+            authority = self._shield.authority(observation)
+            self._shielded += float((1 - authority).sum())
+        step = self.envs.step(action.clip(-1, 1) * authority if self._shield else action)
         self._costs.append(step.cost)
         self._actions.append(action)
         ended = step.terminated | step.truncated
@@ -143,6 +149,7 @@ class Collector:
             finished_at=np.array(self._finished_at, dtype=np.int64),
             is_noise_free=self._is_noise_free[self._finished_rows],
             saturated_share=np.count_nonzero(actions >= SATURATED) / max(actions.size, 1),
+            shielded_share=self._shielded / max(len(self._costs) * len(self.indices), 1),
         )
         self._start_summary()
         return summary
@@ -170,6 +177,7 @@ class Collector:
 
     def _start_summary(self) -> None:
         self._actions: list[np.ndarray] = []
+        self._shielded = 0.0
         self._steps_at_summary, self._steps_spared = self.steps, 0
         self._costs: list[np.ndarray] = []
         self._finished = [Episodes.none(self._spec).table]

@@ -85,6 +85,8 @@ class CollectionSummary:
     """The share of the actions' entries that were at their bounds, if the actions are continuous and have any."""
     steps_spared: int = 0
     """The steps that were not taken, because an episode ended while its action was held."""
+    shielded_share: float = 0.0
+    """The mean share of a correction that the shield has withheld."""
 
 
 class EpisodeHistory(SavedAttributes):

@@ -44,7 +44,7 @@ class Loop(ABC):
         self._is_closed = False
         self._set_budget()
         policy_state = algorithm.initial_policy_state(len(indices)).numpy()
-        ways = config.noise_free_envs, config.goal_ends_bootstrap
+        ways = config.noise_free_envs, config.goal_ends_bootstrap, algorithm.shield
         self.collector = Collector(self._envs, algorithm.spec, indices, config.seed, policy_state, *ways)
 
     @abstractmethod
@@ -83,6 +83,10 @@ class Loop(ABC):
         history.add(summary, self.group)
         if all(codec.bounded and not codec.discrete for codec in algorithm.spec.agent_actions):
             algorithm.log("SaturatedActions", summary.saturated_share, count=summary.steps)
+        if algorithm.shield:
+            algorithm.shield.update(history.latest().costs)
+            algorithm.log("Shield/Share", summary.shielded_share, count=summary.steps)
+            algorithm.log("Shield/Reserve", algorithm.shield.reserve)
         if self.task.restarts:
             history.restarts += self.task.restarts.share(self.group)
             algorithm.log("EnvRestarts", history.restarts)
@@ -115,7 +119,11 @@ class Loop(ABC):
     def check_replicas(self) -> None:
         """Raises if any rank's state differs from that of rank 0. A rank that only acts keeps only some of it."""
         algorithm, parts = self.algorithm, self.algorithm.replicated()
-        names = parts.keys() if algorithm.is_learner else {"actor", "history", *algorithm.constraint.parts}
+        names = (
+            parts.keys()
+            if algorithm.is_learner
+            else {"actor", "history", *{"shield"} & parts.keys(), *algorithm.constraint.parts}
+        )
         check_replicas({name: parts[name].state_dict() for name in names}, self.group)
 
     def check_before_saving(self) -> None:

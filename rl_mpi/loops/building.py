@@ -7,6 +7,7 @@ import torch
 from rl_mpi.algorithms.actor_learner.base import ActorLearnerAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.configured_task import configured_spec
+from rl_mpi.algorithms.controller import ControllerAlone
 from rl_mpi.algorithms.off_policy.base import OffPolicyAlgorithm
 from rl_mpi.algorithms.on_policy.base import OnPolicyAlgorithm
 from rl_mpi.algorithms.registry import lookup
@@ -31,6 +32,8 @@ def build_loop(config: AlgorithmConfig, task: Task, group: Group, device_type: s
     """Collective. Returns the loop that trains the algorithm of `config`. With "cuda", its learners use GPUs."""
     algorithm_class = lookup(config.alg).algorithm
     loop_class = next((loop for family, loop in _LOOPS.items() if issubclass(algorithm_class, family)), None)
+    if algorithm_class is ControllerAlone:
+        raise UsageError("A controller alone is not trained. Give another --alg with --controller, in a new run.")
     if loop_class is None:
         raise UsageError(f"--alg {config.alg} belongs to no family; let it extend one of the built-in algorithms.")
     config = resolve(config, task.spec, group.size)

@@ -33,6 +33,9 @@ def describe_policy(saved: SavedPolicy, *, stochastic: bool | None = None) -> di
         "needs_mask": spec.masked,
         "needs_spent": bool(spec.budget and spec.budget.observed),
         "has_memory": saved.actor.state_size > 0,
+        "controller": config.controller,
+        "controller_code": saved.controller_code,
+        "correction": saved.correction if config.controller else None,
         "alg": config.alg,
         "env": config.env,
         "env_kwargs": without_secrets(config.env_kwargs),
@@ -67,6 +70,8 @@ def policy_hash(saved: SavedPolicy) -> str:
         add("offset", tuple(saved.spec.observation_offset))
     if saved.config.action_repeat > 1:
         add("action_repeat", saved.config.action_repeat)
+    if saved.config.controller:
+        add("controller", (saved.config.controller, saved.spec.correction))
     return digest.hexdigest()
 
 

@@ -16,6 +16,7 @@ from rl_mpi.errors import UsageError
 from rl_mpi.experience.episodes import Episodes
 from rl_mpi.mpi_tools.group import Group, share_of
 from rl_mpi.networks.actors import Actor
+from rl_mpi.policies.recording import Recorder
 
 POLICY_BATCH_SIZE = 8
 """How many rows the policy is given at once, with zeros in the rows that no episode uses.
@@ -57,6 +58,7 @@ class EpisodeRunner:
     stochastic: bool = False
     observation_noise: float = 0
     action_noise: float = 0
+    recorder: Recorder | None = None
 
     def episodes(
         self, task: Task, group: Group, *, count: int, seed: int, purpose: Purpose, copies: int, first: int = 0
@@ -132,7 +134,7 @@ class EpisodeRunner:
                 if not spec.multi_agent:  # A Gaussian's mean may lie beyond the bounds, where noise would be lost.
                     actions = actions.clip(*np.array(spec.single_agent_actions.unclipped_range))
                 actions = actions + self.action_noise * normal(generators(2), spec.actions.size)[first_place + playing]
-            step = envs.step(actions, playing)
+            step = self.recorder.step(envs, actions, playing) if self.recorder else envs.step(actions, playing)
             playing = playing[~(step.terminated | step.truncated)]
 
     @torch.inference_mode()

@@ -52,11 +52,14 @@ class _ExportedPolicy(nn.Module):
 
     def _single_action(self, inputs: dict[str, Tensor]) -> list[Tensor]:
         parts = [self._without_offset(inputs["observation"]), *([inputs["action_mask"]] if self._spec.masked else [])]
+        if self._spec.has_controller:  # The same as `ActionCodec.encode`, in torch.
+            centre, radius, low, high = torch.tensor(self._spec.single_agent_actions.scaling.T, dtype=torch.float32)
+            parts.append((inputs["controller_action"].clamp(low, high) - centre) / torch.where(radius > 0, radius, 1))
         if (budget := self._spec.budget) and budget.observed:  # The same as `Budget.extend`, in torch.
             spent, limit = inputs["spent"], torch.tensor(budget.limit, dtype=torch.float32)
             parts.append(torch.where(spent > limit * ROUNDING, -1, 1 - spent / torch.where(limit > 0, limit, 1)))
-        action, states = self._act(torch.cat(parts, dim=1), inputs)
-        return [_decoded(self._spec.single_agent_actions, action), *states]
+        action, states = self._act(observation := torch.cat(parts, dim=1), inputs)
+        return [_decoded(self._spec.single_agent_actions, self._spec.applied(action, observation)), *states]
 
     def _without_offset(self, features: Tensor) -> Tensor:
         offset = self._spec.observation_offset[: self._spec.task_observation_size]
@@ -84,6 +87,7 @@ def _input_widths(saved: SavedPolicy) -> dict[str, int]:
         widths = {
             "observation": spec.task_observation_size,
             "action_mask": spec.actions.size if spec.masked else 0,
+            "controller_action": spec.actions.size if spec.has_controller else 0,
             "spent": spec.num_costs if spec.budget and spec.budget.observed else 0,
         }
     widths["state"] = saved.actor.state_size
@@ -113,6 +117,15 @@ def export_onnx(saved: SavedPolicy, path: Path, *, stochastic: bool | None = Non
 
     docs/evaluation.md lists the file's inputs and outputs. Its metadata holds the policy's description.
     """
+    if saved.is_controller:
+        raise UsageError(
+            f"This policy is the controller {saved.config.controller} alone, so it has no network to export."
+        )
+    if saved.config.controller and saved.config.action_repeat > 1:
+        raise UsageError(
+            "This policy holds its correction while its controller acts at every step, which one file cannot do. Use "
+            "load_policy, or train with --action-repeat 1."
+        )
     _refuse_to_overwrite(path)
     optional_module("onnxscript", "onnxscript", "Exporting")
     make_directory(path.parent)

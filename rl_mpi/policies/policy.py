@@ -9,6 +9,7 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from rl_mpi.config.options import Options, PerCost
+from rl_mpi.envs.controller import Controller
 from rl_mpi.envs.masks import flat_mask, mask_within
 from rl_mpi.envs.team import AgentStatus
 from rl_mpi.errors import UsageError
@@ -28,7 +29,8 @@ def as_limit(value: Any) -> tuple[float, ...] | None:
 class Policy:
     """A trained policy, with its observation statistics and action scaling. `load_policy` makes it."""
 
-    def __init__(self, saved: SavedPolicy, seed: int | None) -> None:
+    def __init__(self, saved: SavedPolicy, seed: int | None, controller: Controller | None = None) -> None:
+        self._controller = controller
         self._saved, self._actor, self._spec = saved, saved.actor, saved.spec
         self._rng = np.random.default_rng(seed)
         self.sub_policy_draws = np.zeros(0, np.float32)
@@ -53,8 +55,10 @@ class Policy:
         self.reset()
 
     def reset(self) -> None:
-        """Starts an episode: clears the policy's memory and its held action, and draws any sub-policies."""
+        """Starts an episode: clears the memory of the policy and of any controller, and draws any sub-policies."""
         self._state, self._steps = self._actor.initial_state(1), 0
+        if self._controller:
+            self._controller.reset()
         if self._spec.multi_agent:
             self.sub_policy_draws = self._spec.team.draw_sub_policies(self._rng)
 
@@ -71,8 +75,8 @@ class Policy:
                 may hold only some of the agents, and the action is then a dict for the same agents.
             stochastic: Whether to sample the action as in training, instead of taking the deterministic one. Unset, the
                 policy acts as it was trained to.
-            spent: The episode's total so far of each cost. Only a run with --saute, or with --constraint chance
-                or cvar, needs it.
+            spent: The episode's total so far of each cost. Only a run with --saute or --shield, or with
+                --constraint chance or cvar, needs it.
             mask: Which discrete actions are allowed, as the task gives that, and for a team as a dict by agent. Unset,
                 it is the observation's entry "action_mask", if there is one. A policy that was trained with masks
                 needs one.
@@ -85,8 +89,12 @@ class Policy:
                 raise UsageError("The action mask allows no action. Allow at least one option of every choice.")
         elif mask is not None:
             raise UsageError("This policy was trained without action masks, so it cannot follow one; leave out mask=.")
-        if spec.budget and spec.budget.observed:
-            row = spec.budget.extend(row, self._checked_costs(spent))
+        costs = self._checked_costs(spent) if spec.budget and spec.budget.observed else None
+        if self._controller:
+            is_array = isinstance(spec.observation_space, spaces.Box)
+            row = np.concatenate([row, self._controller.propose(np.array(observation) if is_array else observation)])
+        if spec.budget and costs is not None:
+            row = spec.budget.extend(row, costs)
         if self._steps % self._saved.config.action_repeat == 0:
             noise = None
             if self._saved.samples(stochastic):
@@ -94,7 +102,7 @@ class Policy:
             with torch.inference_mode():
                 self._action, self._state = self._actor.act(torch.from_numpy(row[None]), self._state, noise)
         self._steps += 1
-        decoded = spec.actions.decode(self._action.numpy().copy())[0]
+        decoded = spec.actions.decode(spec.applied(self._action.numpy().copy(), row[None]))[0]
         return {agent: _plain(decoded[agent]) for agent in observation} if spec.multi_agent else _plain(decoded)
 
     def must_stop(self, spent: ArrayLike) -> bool:
@@ -127,8 +135,8 @@ class Policy:
         costs = np.ravel(spent)
         if costs.dtype.kind not in "biuf" or len(costs) != self._spec.num_costs or not np.isfinite(costs).all():
             raise UsageError(
-                f"This policy has a budget, as with --saute or --constraint, so `spent` must be the episode's total "
-                f"so far of each of its {self._spec.num_costs} costs, not {spent!r}."
+                f"This policy has a budget, as with --saute, --shield or --constraint, so `spent` must be the "
+                f"episode's total so far of each of its {self._spec.num_costs} costs, not {spent!r}."
             )
         return costs
 

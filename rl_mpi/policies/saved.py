@@ -15,6 +15,7 @@ from rl_mpi.envs.positions import KNOTS
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.networks.actors import Actor
+from rl_mpi.networks.correcting import RestrainedActor
 from rl_mpi.networks.positioned import PositionedActor
 
 
@@ -23,7 +24,8 @@ def snapshot(algorithm: PolicyGradientAlgorithm) -> State:
 
     The weights are not copied, so they change as training goes on. Use `deepcopy` to keep them.
     """
-    return {
+    of_controller = {"share": 1.0, "reserve": algorithm.shield.reserve.tolist() if algorithm.shield else []}
+    return (of_controller if algorithm.spec.has_controller else {}) | {
         "epoch": algorithm.epoch,
         "task": algorithm.spec.describe(),
         "actor": on_cpu(algorithm.actor.state_dict()),
@@ -63,7 +65,10 @@ class SavedPolicy:
     frontier: Sequence[tuple[float, float]] = ()
     """With --cost-limit-range, each limit that the run has shown, from the lowest up, and the position for it."""
     require_trusted: Callable[..., None] = field(default=lambda *_options: None)
-    """Refuses the run if one of the given options names code that the user does not trust."""
+    """Refuses the run if one of the given options names code that the user does not trust, or a changed controller."""
+
+    controller_code: str | None = None
+    """The hash of the code that the policy's controller had when the run was made."""
 
     @classmethod
     def of(cls, policy: State, config: AlgorithmConfig) -> Self:
@@ -72,8 +77,19 @@ class SavedPolicy:
         actor = actor_of(policy, config, spec)
         if spec.has_position:  # Only the delivered policy has been given a position by a test.
             spec, actor = replace(spec, has_position=False), PositionedActor(actor, policy.get("position", KNOTS[0]))
+        if spec.has_controller:
+            actor = RestrainedActor(actor, policy["share"], policy["reserve"])
         known = policy["epoch"], policy["cost_range"].numpy(), policy["samples_actions"]
         return cls(config, spec, actor, *known, config.cost_limit, policy.get("frontier", ()))
+
+    @property
+    def correction(self) -> float:
+        """The most by which the policy changes its controller's action. At 0, it is the controller alone."""
+        return self.spec.correction * float(self.actor.share) if isinstance(self.actor, RestrainedActor) else 0.0
+
+    @property
+    def is_controller(self) -> bool:
+        return self.spec.has_controller and not self.correction
 
     @property
     def has_range(self) -> bool:

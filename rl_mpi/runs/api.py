@@ -2,11 +2,14 @@
 
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import abort_on_error
+from rl_mpi.runs.evaluation.comparison import ComparisonConfig, compare_runs
+from rl_mpi.runs.evaluation.controller_run import new_controller_run, take_run_options
 from rl_mpi.runs.evaluation.evaluate import evaluate_run
 from rl_mpi.runs.evaluation.options import EvaluationConfig
 from rl_mpi.runs.storage.config_file import Start
@@ -55,6 +58,16 @@ class Run:
                 log.warning("%s", warning)
         return evaluation.certificate if config.certify and evaluation.certificate else evaluation.report
 
+    def compare(self, other: "Run | str | os.PathLike[str]", **options: Any) -> dict[str, Any]:
+        """Collective. Does what the compare command does, with the same options.
+
+        The result's `return`, and each of its `costs`, has this run's mean as `first`, the other's as `second`, their
+        `difference`, and its 95% `interval`.
+        """
+        with abort_on_error() as group:
+            second = other.directory if isinstance(other, Run) else Path(other)
+            return compare_runs(self.directory, second, ComparisonConfig.parse(options), group, self._factory)
+
     def resume(self, **options: Any) -> None:
         """Collective. Continues the run from its last checkpoint, as the train command's --resume does.
 
@@ -78,15 +91,44 @@ def fit(
         options: The options of the train command, with underscores, such as `cost_limit=25`.
     """
     with abort_on_error() as group:
-        if not (isinstance(env, str) or callable(env)):
-            raise UsageError(f"env must be an id, or a function that makes an environment, not {env!r}.")
-        name, factory = (env, None) if isinstance(env, str) else (factory_name(env), env)
+        name, factory = _name_and_factory(env)
         job = JobOptions.parse(JobOptions.take(options))
         path = None if run_dir is None else Path(run_dir)
         options = {"alg": name_of(alg), "env": name, **options}
         run = Run(launch.start(Start(options, options), job, group, run_dir=path, factory=factory), env=factory)
     run._callback = _callback_of(job)
     return run
+
+
+def evaluate_controller(
+    controller: str | Callable[[Any], Any],
+    env: str | EnvFactory,
+    *,
+    run_dir: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Run:
+    """Collective. Scores a controller, as `rl-mpi evaluate --controller` does, and returns the run that holds it.
+
+    Args:
+        controller: A class or function, or its module:NAME, which makes the controller for an environment.
+        env: The id of a task, or a function that makes an environment.
+        run_dir: Where the run is written. By default, it gets a new directory under runs/.
+        options: The options of the evaluate command, and those of `fit` that describe the task.
+    """
+    with abort_on_error() as group:
+        name, factory = _name_and_factory(env)
+        options |= {"controller": controller, "env": name}
+        given, path = take_run_options(options), None if run_dir is None else Path(run_dir)
+        with new_controller_run(given, path, EvaluationConfig.parse(options), group, factory) as directory:
+            run = Run(directory, env=factory)
+            run.evaluate(**options)
+    return run
+
+
+def _name_and_factory(env: str | EnvFactory) -> tuple[str, EnvFactory | None]:
+    if not (isinstance(env, str) or callable(env)):
+        raise UsageError(f"env must be an id, or a function that makes an environment, not {env!r}.")
+    return (env, None) if isinstance(env, str) else (factory_name(env), env)
 
 
 def trust(directory: str | os.PathLike[str]) -> None:

@@ -53,10 +53,13 @@ class LateMeans:
         has_last_mean = bool(named) and self._stretch_of(named[0][0][0]) == 0
         named.insert(int(has_last_mean), ((last["epoch"],) * 2, last))
         named += [((best["epoch"],) * 2, best)] if best else []
-        return {
+        learned = {
             f"the weights of epoch {end}" if start == end else f"the mean weights of epochs {start} to {end}": policy
             for (start, end), policy in named
         }
+        if self._algorithm.spec.has_controller and self._algorithm.config.is_testing:
+            return {"the controller alone": named[0][1] | {"share": 0.0}} | learned
+        return learned
 
     def state_dict(self) -> State:
         return {"means": self._means}
@@ -76,5 +79,11 @@ def blend(first: State, second: State, share: float) -> State:
             return {name: between(start[name], value, min(share, 1)) for name, value in end.items()}
         return start.lerp(end, share) if isinstance(end, torch.Tensor) and end.is_floating_point() else end
 
+    if "share" in second:
+        # A policy that corrects nothing has no weights of its own.
+        amount = {"share": min(max(first["share"] + share * (second["share"] - first["share"]), 0.0), 1.0)}
+        if not (first["share"] and second["share"]):
+            return (second if second["share"] else first) | amount
+        second = second | amount
     actor = {name: between(first["actor"][name], value, share) for name, value in second["actor"].items()}
     return second | {"actor": actor}

@@ -55,7 +55,7 @@ class Delivery(ABC):
         for status in self._rounds():
             steps = self._steps_played
             seconds_a_step = (time.perf_counter() - start_time) / max(steps - start_steps, 1)
-            yield status, steps / self._budget, seconds_a_step * max(self._budget - steps, 0)
+            yield status, steps / max(self._budget, 1), seconds_a_step * max(self._budget - steps, 0)
 
     @abstractmethod
     def result(self) -> tuple[State, SequentialTest]:

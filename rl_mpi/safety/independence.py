@@ -28,8 +28,9 @@ CONFIRMATIONS = 3
 STANDARD_ERRORS = 3
 NOT_INDEPENDENT = (
     "its episodes are not independent draws: each new copy plays the same episodes, or they follow a pattern, as "
-    "with a list of scenes, a generator with a fixed seed or a wrapper with running statistics. Draw each episode from "
-    "the seed that reset() is given, or let a vector simulator's factory take the argument `seed`"
+    "with a list of scenes, a generator with a fixed seed, a wrapper with running statistics or a controller without "
+    "reset(). Draw each episode from the seed that reset() is given, or let a vector "
+    "simulator's factory take the argument `seed`"
 )
 
 

@@ -18,11 +18,15 @@ from rl_mpi.safety.sequential import SequentialTest
 
 
 class OrderedDelivery(Delivery):
+    kind_of_test = OrderedTest
+
     def __init__(self, loop: Loop, policies: Mapping[str, State], copies: int) -> None:
         super().__init__(loop, copies)
         self._names, self._policies = list(policies), list(policies.values())
         allowed = self._allowed
-        self.test = OrderedTest.of(len(policies), self._claim, self._task.spec, seed=self._seed, **allowed._asdict())
+        self.test = self.kind_of_test.of(
+            len(policies), self._claim, self._task.spec, seed=self._seed, **allowed._asdict()
+        )
         self._budget = min(allowed.steps, allowed.most * len(policies) * allowed.usual_length)
 
     @property

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice, pairwise, takewhile
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy
@@ -71,6 +71,8 @@ class OrderedTest:
     candidates: list[Candidate] = field(default_factory=list)
     order: list[int] = field(default_factory=list)
     """The candidates in the order of their tests, once the pilot has fixed that."""
+    usual_choice: ClassVar[int] = 0
+    """The only candidate that is tested if there is no pilot."""
 
     @classmethod
     def of(
@@ -133,7 +135,7 @@ class OrderedTest:
         The order begins with the first that is sure to pass, since any safer one would only use up the budget.
         """
         if not self.pilot_size:
-            return [0]
+            return [self.usual_choice]
         best, *others = self._by_return()
         order = [best]
         for index in others:
@@ -220,7 +222,7 @@ class OrderedTest:
 
     def _contenders(self) -> list[int]:
         """The candidate that would be delivered now, and the best-earning one that may yet replace it."""
-        likeliest, *others = [self._likeliest(), *self._by_return()] if self.pilot_size else [0]
+        likeliest, *others = [self._likeliest(), *self._by_return()] if self.pilot_size else [self.usual_choice]
         better = takewhile(lambda index: index != likeliest, others)
         return [likeliest, *islice((index for index in better if self._likelihood(index) > 1 / 2), 1)]
 
@@ -229,17 +231,20 @@ class OrderedTest:
             excess = self._excesses(index, self.candidates[index].costs).mean()
             return self._likelihood(index), -max(excess, ROUNDING - 1)
 
-        return max(self._by_return(), key=rank) if self.pilot_size else 0
+        return max(self._by_return(), key=rank) if self.pilot_size else self.usual_choice
 
     def _likelihood(self, index: int) -> float:
-        """That the candidate keeps the limit, by Student's t. It only guides a choice, so it need not be exact."""
-        excesses = self._excesses(index, self.candidates[index].costs)
-        mean, error = excesses.mean(), standard_error(excesses)
-        likelihood = scipy.special.stdtr(len(excesses) - 1, -mean / error) if error else mean <= ROUNDING - 1
-        return float(np.clip(likelihood, 1 - CERTAIN, CERTAIN))
+        return likelihood_within(self._excesses(index, self.candidates[index].costs))
 
     def _excesses(self, index: int, costs: np.ndarray) -> np.ndarray:
         """[episode]: by what share of its limit the candidate's worst cost passes that limit."""
         statistic = self.candidates[index].test.claim.statistic.fitted_to(costs)
         excesses = statistic.relative_excesses(costs)
         return excesses[:, excesses.mean(axis=0).argmax()]
+
+
+def likelihood_within(excesses: np.ndarray) -> float:
+    """That a candidate keeps the limit, by Student's t. It only guides a choice, so it need not be exact."""
+    mean, error = excesses.mean(), standard_error(excesses)
+    likelihood = scipy.special.stdtr(len(excesses) - 1, -mean / error) if error else mean <= ROUNDING - 1
+    return float(np.clip(likelihood, 1 - CERTAIN, CERTAIN))

@@ -98,7 +98,10 @@ class TaskMaker:
         make = partial(self._make_prepared, api, findings.reader)
         can_be_seeded = self._factory_takes_seed or "envpool" in sys.modules
         takes_seed = api == "vector" and not findings.follows_seeds and can_be_seeded
-        task = findings.task(self._name, make, takes_seed=takes_seed)
+        if self._options.controller and findings.adapter is not GymnasiumAdapter:
+            kind = "a team" if api == "pettingzoo" else "a vector simulator"
+            raise UsageError(f"--controller is for one agent in a single environment, and {self._name} is {kind}.")
+        task = findings.task(self._name, make, takes_seed=takes_seed, controller=self._options.controller)
         warnings = []
         if findings.unseen_cost_key:
             warnings.append(f"{self._name}: {findings.unseen_cost_key}")

@@ -37,7 +37,8 @@ Keys = Annotated[
 class TaskOptions(Options):
     cost_keys: Keys = ()
     """The entries of info to read as costs, in place of info["cost"]. They name the costs too. True counts as 1, and an
-    entry that a step lacks as 0. The key a.b also stands for info["a"]["b"]."""
+    entry that a step lacks as 0. The key a.b also stands for info["a"]["b"]. The key terminated is 1 when the task
+    terminates, unless info has such an entry."""
     allow_unseen_keys: bool = False
     """Train although a key of --cost-keys has not appeared in the first random steps."""
     cost_fn: Importable | None = None
@@ -48,6 +49,9 @@ class TaskOptions(Options):
     wrappers: Annotated[tuple[str, ...], BeforeValidator(_wrapper_names)] = ()
     """Wrappers for the environment, innermost first. Each is module:NAME, or module:NAME(arguments) with plain values
     as its arguments."""
+    controller: Importable | None = None
+    """module:NAME of your own controller. NAME(env) must give an object with act(observation), and with reset() if it
+    has a state. Training starts from it, and learns a correction of its actions."""
     action_masks: bool = True
     """Take only the discrete actions that the task's action mask allows, if it gives one."""
     vector_entry_point: bool = False
@@ -86,7 +90,7 @@ class TaskOptions(Options):
     @property
     def needs_single_steps(self) -> bool:
         """Whether a built-in task has to be stepped through its Gymnasium interface, one copy at a time."""
-        return bool(self.cost_keys or self.cost_fn or self.log_info or self.wrappers or self.isolates_envs)
+        return any([self.cost_keys, self.cost_fn, self.log_info, self.wrappers, self.controller, self.isolates_envs])
 
     def for_existing_run(self, **changes: Any) -> "TaskOptions":
         """These options with `changes`, for a run whose task was checked when it began."""

@@ -3,11 +3,12 @@
 import os
 import time
 
+import h5py
 import numpy as np
 import pytest
 import torch
 
-from rl_mpi import Stopped, fit
+from rl_mpi import Stopped, evaluate_controller, fit
 from rl_mpi.algorithms.off_policy.base import OffPolicyAlgorithm
 from rl_mpi.algorithms.on_policy.base import OnPolicyAlgorithm
 from rl_mpi.mpi_tools import Group, ReplicaError, job
@@ -19,6 +20,8 @@ from rl_mpi.safety.ladder_delivery import LadderDelivery
 from tests.helpers import assert_close_states, build, family, leaves, loop_of, progress, slow, small, trained, weights
 
 VARIATIONS = [
+    {"controller": "tests.controllers:Integrating", "shield": True, "cost_limit": 2},
+    {"controller": "tests.controllers:Integrating"},
     {"cost_limit_range": (0.2, 1)},
     {"cost_limit_range": (0.2, 1), "env": "tests.tasks:DiscreteDrift"},
     {"constraint": "cvar", "risk": 0.3},
@@ -135,6 +138,18 @@ def test_a_certificate_is_the_same_on_any_number_of_ranks(group, shared_path):
     together = evaluate_run(shared_path / "run", asked, group).report
     alone = asked.model_copy(update={"out": shared_path / f"alone_{group.rank}"})
     assert together == evaluate_run(shared_path / "run", alone, Group()).report
+
+
+def test_a_controllers_saved_episodes_are_the_same_on_any_number_of_ranks(group, shared_path):
+    options = {"episodes": 90, "save_episodes": shared_path / "together.h5", "run_dir": shared_path / "run"}
+    run = evaluate_controller("tests.controllers:Integrating", "tests.tasks:Drift", **options)
+    own = shared_path / f"alone_{group.rank}"
+    evaluate_run(run.directory, EvaluationConfig(episodes=90, save_episodes=own / "alone.h5", out=own), Group())
+    group.sum(0)
+    with h5py.File(shared_path / "together.h5") as together, h5py.File(own / "alone.h5") as alone:
+        assert len(together) == 8
+        assert all(np.array_equal(together[name], alone[name]) for name in together)
+    assert run.compare(run, episodes=9)["return"]["difference"] == 0
 
 
 def test_a_frontier_is_the_same_on_any_number_of_ranks(group, shared_path):

@@ -49,7 +49,7 @@ class GymnasiumAdapter(Adapter):
         self._check_action_space(row)
         if self._reads_masks:
             self._declared_masks[row] = declared_mask(self._envs[row])
-        return self._observe(row, *result)
+        return self._observe_first(row, *result)
 
     def step_one(self, row: int, action: Any) -> Outcome:
         result = self._envs[row].step(action)
@@ -84,6 +84,9 @@ class GymnasiumAdapter(Adapter):
             reader.logged(info) if reader.log_info or self._task_warnings.probing else None,
             has_met_goal(info),
         )
+
+    def _observe_first(self, row: int, observation: Any, info: Any) -> np.ndarray:
+        return self._observe(row, observation, info)
 
     def _observe(self, row: int, observation: Any, info: Any) -> np.ndarray:
         features = self._flatten(observation)

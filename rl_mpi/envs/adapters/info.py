@@ -22,6 +22,8 @@ MOST_LISTED_KEYS = 50
 DEEPEST_LISTED_KEY = 3
 GOAL_KEY = "goal_met"
 """The entry of `info` that says whether a goal was reached, as in Safety-Gymnasium."""
+TERMINATED = "terminated"
+"""Among --cost-keys, this stands for the task's own termination, unless `info` has such an entry."""
 
 
 class InfoReader:
@@ -106,8 +108,15 @@ class InfoReader:
         yield
         self.costs.count, self._seen_keys = count, seen_keys
 
+    @property
+    def termination_cost(self) -> int | None:
+        """The index of the cost that stands for the task's termination, if there is one."""
+        is_meant = TERMINATED in self.cost_keys and TERMINATED not in self._seen_keys
+        return self.cost_keys.index(TERMINATED) if is_meant else None
+
     def unseen(self, keys: Sequence[str]) -> list[str]:
-        return [part for key in keys for part in self._as_meant(key) if part not in self._seen_keys]
+        known = {*self._seen_keys, *[TERMINATED] * (TERMINATED in self.cost_keys)}
+        return [part for key in keys for part in self._as_meant(key) if part not in known]
 
     def keys_as_meant(self) -> dict[str, tuple[str, ...]]:
         """Returns those of the options `cost_keys` and `log_info` in which a comma has turned out to separate keys."""
@@ -118,7 +127,7 @@ class InfoReader:
     def _as_meant(self, key: str) -> list[str]:
         """A key with commas is one key if the task has that key, or has none of its parts."""
         parts = [part.strip() for part in key.split(",") if part.strip()]
-        return parts if key not in self._seen_keys and self._seen_keys.keys() & parts else [key]
+        return parts if key not in self._seen_keys and {*self._seen_keys, TERMINATED} & {*parts} else [key]
 
     def describe_unseen(self, key: str, steps: int) -> str:
         """Returns sentences which say that `key` has not appeared in so many steps, and which keys have."""

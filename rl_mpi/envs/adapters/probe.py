@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from rl_mpi.envs.adapters.base import Adapter
+from rl_mpi.envs.adapters.controlled import ControlledAdapter
 from rl_mpi.envs.adapters.costs import as_bound, as_limit
 from rl_mpi.envs.adapters.global_random import GlobalRandomnessProbe, OwnRandomness, PrivateGenerators
 from rl_mpi.envs.adapters.info import InfoReader
@@ -59,20 +61,24 @@ class Findings:
     faults: tuple[str, ...]
     """Sentences on the wrappers that would spoil a new run."""
 
-    def task(self, name: str, make: Callable[..., Any], *, takes_seed: bool = False) -> Task:
+    def task(
+        self, name: str, make: Callable[..., Any], *, takes_seed: bool = False, controller: str | None = None
+    ) -> Task:
         """Returns the task whose copies come from `make`. A vector's `make` takes `num_envs`, and perhaps `seed`."""
         is_vector = self.adapter is VectorAdapter
         make_seeded = (lambda: OwnRandomness(make())) if self.uses_global_generators and not is_vector else make
         remake = {"remake": lambda size, seed: make(num_envs=size, seed=seed)} if takes_seed else {}
+        adapter: Any = partial(ControlledAdapter, controller) if controller else self.adapter
+        own_spec = replace(self.spec, has_controller=bool(controller))
 
         def simulators_for(spec: TaskSpec) -> Callable[[int], Simulators]:
             reader = deepcopy(self.reader)
             reader.costs.count = spec.num_costs
-            return lambda size: self.adapter(self.adapter.make_copies(make_seeded, size), spec, reader, **remake)
+            return lambda size: adapter(self.adapter.make_copies(make_seeded, size), spec, reader, **remake)
 
         facts: dict[str, Any] = {"is_vector": is_vector, "follows_seeds": self.follows_seeds}
-        simulators = simulators_for(self.spec)
-        return Task(name, self.spec, simulators, warnings=self.warnings, simulators_for=simulators_for, **facts)
+        simulators = simulators_for(own_spec)
+        return Task(name, own_spec, simulators, warnings=self.warnings, simulators_for=simulators_for, **facts)
 
 
 def probe_env(
@@ -138,6 +144,9 @@ def probe_env(
     spec = replace(spec, masked=reader.reads_masks, cost_names=reader.cost_names, info_keys=reader.log_info)
     spec = replace(spec, ends_early=ends_early, state_size=state_size, unreported_costs=tuple(unreported))
     spec = replace(spec, masked_agents=tuple(sorted(reader.masked_agents)), observation_offset=offset)
+    spec = replace(spec, termination_cost=reader.termination_cost)
+    if spec.termination_cost is not None and spec.num_costs == 1:
+        spec = replace(spec, cost_bound=(1.0,))
     uncountable = [sentence for found in inspections for sentence in found.habits.uncountable_costs()]
     is_held_already = any(found.habits.skipping for found in inspections)
     can_hold = spec.seeds_each_copy and not (is_held_already or spec.masked)

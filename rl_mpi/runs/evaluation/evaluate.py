@@ -30,6 +30,7 @@ from rl_mpi.policies.saved import SavedPolicy
 from rl_mpi.runs.evaluation.certificate import certificate_of, store_certificate, withdraw_if_disproved
 from rl_mpi.runs.evaluation.folders import folder_of_test, make_folder
 from rl_mpi.runs.evaluation.options import EvaluationConfig
+from rl_mpi.runs.evaluation.player import Player
 from rl_mpi.runs.evaluation.training_costs import read_training_costs
 from rl_mpi.runs.storage.directory import RunDirectory
 from rl_mpi.runs.storage.evaluation_files import complete_evaluation, read_episodes, read_evaluation, write_evaluation
@@ -85,7 +86,9 @@ def evaluate_run(
     saved = load_saved_policy(run, options.checkpoint, group)
     saved = saved.for_limit(options.cost_limit) if saved.has_range else saved
     with ending_simulator_processes(), watchdog(options.env_timeout, group.rank_name, saved.config.env):
-        return _Evaluator(run, saved, options, group, factory).evaluate(show, delivered)
+        evaluator = _Evaluator(run, saved, options, group, factory)
+        with evaluator.player.saving(options.save_episodes, evaluator.policy):
+            return evaluator.evaluate(show, delivered)
 
 
 class _Evaluator:
@@ -119,9 +122,9 @@ class _Evaluator:
         self.folder = group.on_root(lambda: make_folder(run, saved, options, changes))
 
         copies = evaluation_copies(task, saved.config.num_envs or 1, group.on_root(run.read_ranks), group)
-        self.copies = undisturbed_copies(task, copies, group)
         noises = options.observation_noise, options.action_noise
         self.runner = EpisodeRunner(saved.actor, saved.samples(options.stochastic), *noises)
+        self.player = Player(self.runner, task, group, undisturbed_copies(task, copies, group))
         self.policy = describe_policy(saved, stochastic=options.stochastic)
 
     def _claim(self) -> Claim:
@@ -213,15 +216,7 @@ class _Evaluator:
     def _play(self, seed: int, purpose: Purpose, numbers: range) -> PlayedEpisodes:
         """An episode counts as cut short if its whole cost, which is what the cost limit is about, is unknown."""
         spec, budget = self.task.spec, self.task.spec.budget
-        episodes, cut_short, failed = self.runner.episodes(
-            self.task,
-            self.group,
-            first=numbers.start,
-            count=len(numbers),
-            seed=seed,
-            purpose=purpose,
-            copies=self.copies,
-        )
+        episodes, cut_short, failed = self.player.play(seed, purpose, numbers)
         # If training ended its episodes no later, the cost limit is about episodes of this length.
         if spec.max_ep_len and spec.max_ep_len >= (self.saved.spec.max_ep_len or np.inf):
             cut_short = 0

@@ -90,6 +90,8 @@ class EvaluationConfig(WatchedOptions, ClaimOptions, PlayedOptions):
     cost_limit: PerCost | None = None
     """The cost limit that the verdict is about, instead of the one that the run was trained with. For a run with
     --cost-limit-range, it also chooses the policy."""
+    save_episodes: Path | None = None
+    """Also write the steps that are played, and each episode's seed, into this new HDF5 file."""
     same_code: bool = False
     """Treat the task as the one that the run was trained on, even though its code has changed."""
     observation_noise: NonNegative = 0.0
@@ -114,6 +116,12 @@ class EvaluationConfig(WatchedOptions, ClaimOptions, PlayedOptions):
         self.refuse_unused_claim_options(because="with --episodes")
         if self.certify:
             self.refuse_changed("episodes", because="with --certify, which plays up to --max-episodes")
+        if self.save_episodes and spec.multi_agent:
+            raise UsageError("--save-episodes writes the arrays of one agent, and this task has a team.")
+        if spec.has_controller:
+            self.refuse_changed(
+                "observation_noise", "action_noise", because="on a controller; add the noise in the task"
+            )
         if self.action_noise and any(codec.discrete for codec in spec.agent_actions):
             raise UsageError("--action-noise is for continuous actions; --stochastic samples discrete ones.")
 

@@ -28,14 +28,17 @@ def read_training_costs(run: RunDirectory, saved: SavedPolicy, num_costs: int, *
     known = np.concatenate([saved.cost_range, _highest_evaluated(run, saved)])
     try:
         state = Checkpoints(run).load("last")["algorithm"]
-    except UsageError:  # Only a policy is left of the run. If it has no cost range either, the report says so.
+    except (
+        UsageError,
+        KeyError,
+    ):  # Only a policy is left of the run. If it has no cost range either, the report says so.
         return TrainingCosts(known, no_costs)
     history = EpisodeHistory(saved.spec, saved.config.num_envs)
     history.load_state_dict(state["replicated"]["history"])
     episodes = history.remembered()
     steps_back = episodes.lengths[::-1].cumsum()  # The steps taken by the newest episode, the newest two, and so on.
     num_late_episodes = max(int((steps_back <= LATE_SHARE * history.steps).sum()), history.num_new_episodes)
-    is_comparable = same_task and saved.epoch == state["epoch"] and not saved.has_range
+    is_comparable = same_task and saved.epoch == state["epoch"] and not (saved.has_range or saved.is_controller)
     return TrainingCosts(
         known=np.concatenate([episodes.costs, known]),
         comparable=episodes.costs[len(episodes) - num_late_episodes :] if is_comparable else no_costs,

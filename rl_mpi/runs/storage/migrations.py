@@ -249,6 +249,13 @@ def _options_to_12(options: Options, retired: Options) -> None:
     _add(options, "lagrange_rule", cost_limit_range=None)
 
 
+# Format 13 brings controllers. A task without one has no such features, which is the default.
+
+
+def _options_to_13(options: Options, retired: Options) -> None:
+    _add(options, controller=None, correction=0.25, shield=False)
+
+
 class _Migration(NamedTuple):
     options: Callable[[Options, Options], None] = lambda options, retired: None
     checkpoint: Callable[[State], None] = lambda content: None
@@ -286,6 +293,7 @@ _TO_VERSION = {
         "limit if its test can then pass.",
     ),
     12: _Migration(_options_to_12),
+    13: _Migration(_options_to_13),
 }
 FORMAT_VERSION = max(_TO_VERSION)
 

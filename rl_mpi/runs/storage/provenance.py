@@ -18,7 +18,7 @@ from rl_mpi.config.options import flag
 from rl_mpi.user_code.fingerprints import fingerprint, fingerprint_of_names, is_users_code
 
 _RECORDED_PACKAGES = ("rl_mpi", "torch", "numpy", "numba", "scipy", "gymnasium", "pettingzoo", "mujoco", "mpi4py")
-_NAMING_OPTIONS = ("alg", "env", "cost_fn", "network", "critic_network")
+_NAMING_OPTIONS = ("alg", "env", "cost_fn", "controller", "network", "critic_network")
 """The options that may name a module of the user's, as module:NAME."""
 GIT_SECONDS = 10
 

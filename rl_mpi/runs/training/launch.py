@@ -30,6 +30,7 @@ from rl_mpi.runs.storage.config_file import LENGTH_OPTIONS, Start, overridden
 from rl_mpi.runs.storage.directory import RunDirectory
 from rl_mpi.runs.storage.evaluation_files import read_evaluation
 from rl_mpi.runs.storage.migrations import changed_rules
+from rl_mpi.runs.storage.policies import require_same_controller
 from rl_mpi.runs.training.job import JobOptions
 from rl_mpi.runs.training.stopping import StopRequest
 from rl_mpi.runs.training.task_checks import NeedsIsolation, check_copies, require_room
@@ -111,6 +112,7 @@ def resume(
         lambda: (run.read_options(), run.read_chosen(), run.read_job(), run.read_format())
     )
     trained_on = group.on_root(Checkpoints(run).trained_task)
+    require_same_controller(run, options.get("controller"), group.on_root(run.read_latest_code).get("controller"))
     # A name in angle brackets stands for a factory that could not be imported by name. Only then may --env differ.
     if "env" in changes and not options["env"].startswith("<") and changes["env"] != options["env"]:
         raise UsageError(f"This run trains on {options['env']}; leave out --env.")

@@ -41,6 +41,13 @@ def format_summary(
         rate = 1000 * history.cumulative_cost / history.steps
         lines.append(("training", f"cost {numbers(history.cumulative_cost)} in all, or {numbers(rate)} in 1,000 steps"))
     lines.append(("policy", f"{directory}" + (f", with {delivery['delivered']}" if delivery else "")))
+    if gain := (delivery or {}).get("gain"):
+        text = "{mean:+.4g} over the controller, by the learned policy that the test chose"
+        text += " (95% interval {interval[0]:+.4g} to {interval[1]:+.4g})"
+        lines.append(("gain", text.format(**gain)))
+    if algorithm.shield:
+        late = np.mean([row["Shield/Share"] for row in rows[-max(len(rows) // 10, 1) :]])
+        lines.append(("shield", f"withheld {late:.0%} of the corrections in the last tenth of training"))
     if note := _lack_of_progress(algorithm, rows, report):
         lines.append(("note", note))
     verdict = verdict_in_words(report)

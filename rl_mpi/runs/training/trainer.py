@@ -32,6 +32,7 @@ from rl_mpi.runs.training.stopping import StopRequest, resume_command
 from rl_mpi.runs.training.summary import format_summary
 from rl_mpi.runs.training.task_checks import endless_episodes
 from rl_mpi.runs.training.timing import EpochTimer
+from rl_mpi.safety.baseline_delivery import BaselineDelivery
 from rl_mpi.safety.best_policy import BestPolicyTracker
 from rl_mpi.safety.candidates import LateMeans
 from rl_mpi.safety.ladder_delivery import LadderDelivery
@@ -142,7 +143,7 @@ class Trainer:
     def _deliver(self, candidates: dict[str, State], factory: EnvFactory | None) -> None:
         """Collective. Tests the candidates, and makes the checkpoint "last" deliver the one that the test chooses."""
         group, has_range = self.group, self.algorithm.spec.has_position
-        kind = LadderDelivery if has_range else OrderedDelivery
+        kind = LadderDelivery if has_range else BaselineDelivery if self.config.controller else OrderedDelivery
         delivery = kind(self.loop, candidates, undisturbed_copies(self.loop.task, self._copies, group))
         if saved := group.on_root(self.checkpoints.load_test):
             delivery.load_state_dict(saved)

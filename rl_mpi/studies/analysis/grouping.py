@@ -43,6 +43,8 @@ BOOKKEEPING_OPTIONS = (
 )
 """Runs that differ only in these options are repeats of one experiment."""
 NAMED_OPTIONS = (
+    "controller",
+    "shield",
     "saute",
     "simmer",
     "early_termination",

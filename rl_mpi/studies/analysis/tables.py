@@ -58,7 +58,7 @@ class Table:
             "over the limit": summary.excess > 0,
             unfinished_note: unfinished,
             # A difference of up to 5% does not count, since each algorithm rounds a run up to its own epochs.
-            "fewer steps": any(run.steps < 0.95 * most_steps for run in runs),
+            "fewer steps": any(0 < run.steps < 0.95 * most_steps for run in runs),
             f"{unevaluated} scored by training episodes": unevaluated,
             f"scored by as few as {fewest_episodes} episodes": fewest_episodes < most_episodes,
             f"{unsafe} unsafe": unsafe,

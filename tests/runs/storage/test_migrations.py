@@ -36,6 +36,7 @@ RUNS[9] = RUNS[8] = RUNS[7]
 RUNS[10] = [*FAMILIES, "held_with_head", "held_with_fading_noise"]
 RUNS[11] = [*FAMILIES, "both_twins"]
 RUNS[12] = [*FAMILIES, "limit_range"]
+RUNS[13] = [*FAMILIES, "shielded"]
 every_format = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 
