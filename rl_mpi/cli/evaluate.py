@@ -9,9 +9,9 @@ from rl_mpi.cli.flags import read_command, read_flags
 from rl_mpi.config.options import Options
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group
-from rl_mpi.runs.evaluation.controller_run import new_controller_run, take_run_options
 from rl_mpi.runs.evaluation.evaluate import evaluate_run
 from rl_mpi.runs.evaluation.options import EvaluationConfig
+from rl_mpi.runs.training.controller_run import new_controller_run, take_run_options
 from rl_mpi.safety.report_text import format_report
 
 USAGE = """usage: [mpirun -np N] rl-mpi evaluate RUN [options]

@@ -9,12 +9,12 @@ from typing import Any
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import abort_on_error
 from rl_mpi.runs.evaluation.comparison import ComparisonConfig, compare_runs
-from rl_mpi.runs.evaluation.controller_run import new_controller_run, take_run_options
 from rl_mpi.runs.evaluation.evaluate import evaluate_run
 from rl_mpi.runs.evaluation.options import EvaluationConfig
 from rl_mpi.runs.storage.config_file import Start
 from rl_mpi.runs.storage.directory import RunDirectory
 from rl_mpi.runs.training import launch
+from rl_mpi.runs.training.controller_run import new_controller_run, take_run_options
 from rl_mpi.runs.training.job import JobOptions
 from rl_mpi.tasks.loading import EnvFactory, factory_name
 from rl_mpi.user_code.names import name_of
