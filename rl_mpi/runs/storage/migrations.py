@@ -293,7 +293,7 @@ _TO_VERSION = {
         "limit if its test can then pass.",
     ),
     12: _Migration(_options_to_12),
-    13: _Migration(_options_to_13),
+    13: _Migration(_options_to_13, new_rules="The cost key terminated counts a termination if info has no such entry."),
 }
 FORMAT_VERSION = max(_TO_VERSION)
 
