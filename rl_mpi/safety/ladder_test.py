@@ -129,11 +129,11 @@ class LadderTest:
         return {own.limit: max(passed[: i + 1], key=lambda one: returns[one.rung]) for i, own in enumerate(passed)}
 
     def likeliest_for_lowest_limit(self) -> Attempt:
-        """An attempt that cannot pass, of the best-earning rung that seems sure to keep it, or else of the safest."""
+        """An attempt that cannot pass, of the best rung that seems to keep it by a wide margin, or of the safest."""
         rung = int(np.abs(LADDER + 1).argmin())
         if self.pilots:
             curve = self.curve
-            excess = np.maximum(curve.cost + SURE * curve.cost_error - self.low, 0)
+            excess = np.maximum(curve.cost + SURE * curve.cost_error - (1 - WIDEST_MARGIN) * self.low, 0)
             rung = int(np.lexsort((-curve.returns, excess))[0])
         claim = self.claim_for(self.low, self.claim.confidence)
         return Attempt(rung, SequentialTest(claim, self._next_seed, PlayedEpisodes.none(self.spec), may_pass=False))

@@ -60,7 +60,7 @@ def test_few_episodes_show_the_highest_limits_of_a_coarse_grid():
     assert 25 in test.frontier()
     assert test.steps_played <= 1200
     fallback = test.likeliest_for_lowest_limit()
-    assert 4.5 < rising(LADDER[fallback.rung]) <= 5.05
+    assert 2.3 < rising(LADDER[fallback.rung]) <= 2.55
     assert not fallback.test.may_pass
 
 
