@@ -91,6 +91,10 @@ class Claim:
         declared = self.highest_known if self.declared_bound is None else self.declared_bound
         return np.vstack([declared, self.highest_known, costs]).max(axis=0)
 
+    def allowing_for(self, costs: np.ndarray) -> Self:
+        """This claim, once it is known that episodes of the task can have these costs."""
+        return replace(self, highest_known=np.vstack([self.highest_known, costs]).max(axis=0))
+
     def is_shown(self, costs: np.ndarray) -> bool:
         return all(bet.is_won(values) for bet, values in self._bets(costs))
 

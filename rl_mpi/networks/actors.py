@@ -59,6 +59,20 @@ class Actor(nn.Module, ABC):
         """`act` for a policy without memory."""
 
 
+class ActorWrapper(Actor):
+    """Changes what a trained `actor` is given or gives, by overriding `act`. The statistics stay with that actor."""
+
+    def __init__(self, actor: Actor) -> None:
+        nn.Module.__init__(self)
+        self.actor, self.state_size = actor, actor.state_size
+
+    def initial_state(self, rows: int) -> Tensor:
+        return self.actor.initial_state(rows)
+
+    def choose_action(self, observation: Tensor, noise: Tensor | None) -> Tensor:
+        return self.act(observation, self.initial_state(len(observation)), noise)[0]
+
+
 class StochasticActor(Actor):
     """The actor of the on-policy and actor-learner families. Calling it gives a distribution over actions."""
 

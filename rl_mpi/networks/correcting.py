@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_mpi.envs.task import TaskSpec
-from rl_mpi.networks.actors import Actor
+from rl_mpi.networks.actors import Actor, ActorWrapper
 
 FADE = 0.25
 """A shield withdraws the correction gradually, while this share of the limit is spent."""
@@ -28,20 +28,16 @@ class IdleActor(Actor):
         return observation.new_zeros(observation.shape[0], self._size)
 
 
-class RestrainedActor(Actor):
+class RestrainedActor(ActorWrapper):
     """Makes only a `share` of an actor's correction. At a share of 0, the controller acts alone.
 
-    With a shield, it makes none once the budget that is left of some cost has fallen to that cost's `reserve`.
+    With a shield, the correction also fades out as the budget that is left of some cost falls to that cost's `reserve`.
     """
 
     def __init__(self, actor: Actor, share: float, reserve: Sequence[float]) -> None:
-        nn.Module.__init__(self)
-        self.actor, self.state_size = actor, actor.state_size
+        super().__init__(actor)
         self.share = nn.Buffer(torch.tensor(share, dtype=torch.float32))
         self.reserve = nn.Buffer(torch.tensor(reserve, dtype=torch.float32))
-
-    def initial_state(self, rows: int) -> Tensor:
-        return self.actor.initial_state(rows)
 
     def act(self, observation: Tensor, state: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
         correction, state = self.actor.act(observation, state, noise)
@@ -49,6 +45,3 @@ class RestrainedActor(Actor):
         if costs := len(self.reserve):
             correction = correction * authority(observation[:, -costs:], self.reserve)
         return correction, state
-
-    def choose_action(self, observation: Tensor, noise: Tensor | None) -> Tensor:
-        return self.act(observation, self.initial_state(len(observation)), noise)[0]

@@ -55,7 +55,7 @@ class Policy:
         self.reset()
 
     def reset(self) -> None:
-        """Starts an episode: clears the memory of the policy and of any controller, and draws any sub-policies."""
+        """Starts an episode: clears the memory and the held action, resets any controller, and draws sub-policies."""
         self._state, self._steps = self._actor.initial_state(1), 0
         if self._controller:
             self._controller.reset()

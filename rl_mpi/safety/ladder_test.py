@@ -166,7 +166,7 @@ class LadderTest:
 
     def allow_for(self, costs: np.ndarray) -> None:
         """A costly episode of any rung raises the worst cost that is known, and may disprove the bound."""
-        self.claim = replace(self.claim, highest_known=np.vstack([self.claim.highest_known, costs]).max(axis=0))
+        self.claim = self.claim.allowing_for(costs)
         for attempt in self.attempts:
             attempt.test.allow_for(self.claim.highest_known[None])
 

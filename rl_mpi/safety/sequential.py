@@ -53,7 +53,7 @@ class SequentialTest:
 
     def allow_for(self, costs: np.ndarray) -> None:
         """Takes note that episodes of the task, whichever policy played them, can have these [episode, cost] costs."""
-        self.claim = replace(self.claim, highest_known=np.vstack([self.claim.highest_known, costs]).max(axis=0))
+        self.claim = self.claim.allowing_for(costs)
 
     @property
     def costs(self) -> np.ndarray:

@@ -28,10 +28,8 @@ def read_training_costs(run: RunDirectory, saved: SavedPolicy, num_costs: int, *
     known = np.concatenate([saved.cost_range, _highest_evaluated(run, saved)])
     try:
         state = Checkpoints(run).load("last")["algorithm"]
-    except (
-        UsageError,
-        KeyError,
-    ):  # Only a policy is left of the run. If it has no cost range either, the report says so.
+    except (UsageError, KeyError):
+        # The run has only a policy, or is a controller's. If there is no cost range either, the report says so.
         return TrainingCosts(known, no_costs)
     history = EpisodeHistory(saved.spec, saved.config.num_envs)
     history.load_state_dict(state["replicated"]["history"])

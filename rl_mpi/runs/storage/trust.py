@@ -23,7 +23,10 @@ NamedCode = set[tuple[str, str]]
 
 POLICY_CODE = ("alg", "network")
 TASK_CODE = ("env", "wrappers", "cost_fn", "controller")
-_ALWAYS_CODE = (*TASK_CODE[1:], "network", "critic_network", "critic_loss", "multiplier", "replay", "callback")
+_ALWAYS_CODE = (
+    *("wrappers", "cost_fn", "controller", "network", "critic_network"),
+    *("critic_loss", "multiplier", "replay", "callback"),
+)
 _NEVER_CODE = ("name", "init_from", "preset")
 _trusted_in_this_process: set[str] = set()
 """What could not be recorded, because the user's home is read-only."""
