@@ -37,6 +37,7 @@ from rl_mpi.constraints.config import (
     require_one_per_cost,
     uses_price,
 )
+from rl_mpi.datasets.options import CSV_OPTIONS, DatasetOptions
 from rl_mpi.envs.holding import LONGEST_HOLD
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
@@ -144,7 +145,7 @@ class RunConfig(TaskOptions, _AlgorithmAndTask):
     """Evaluate after every Nth epoch, and choose the best policy by those evaluations. 0 is off."""
 
 
-class AlgorithmConfig(OptimiserConfig, NetworkConfig, ClaimOptions, RunConfig, RecipeOptions):
+class AlgorithmConfig(OptimiserConfig, NetworkConfig, ClaimOptions, DatasetOptions, RunConfig, RecipeOptions):
     gamma: Fraction = 0.99
     """The discount of the reward."""
     gamma_c: Fraction = 0.99
@@ -168,6 +169,9 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, ClaimOptions, RunConfig, R
     cost_options: ClassVar[tuple[str, ...]] = ("gamma_c",)
     """The options that matter only when costs are learned."""
     multi_agent: ClassVar[bool] = False
+    is_offline: ClassVar[bool] = False
+    switches: ClassVar[bool] = False
+    """Whether the policy is given its limit when it acts, and so serves any limit."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> Self:
@@ -176,6 +180,8 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, ClaimOptions, RunConfig, R
             raise UsageError("Give --total-steps or --epochs, not both.")
         if config.eval_freq and not config.eval_episodes:
             raise UsageError("--eval-freq needs --eval-episodes above 0.")
+        if config.dataset and config.controller:
+            raise UsageError("A run starts from --dataset or from --controller; give one of them.")
         if config.num_envs > MOST_ENVS:
             raise UsageError(f"--num-envs {config.num_envs} is above the limit of {MOST_ENVS}.")
         if (ends := limit_range(config)) is not None:
@@ -187,6 +193,11 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, ClaimOptions, RunConfig, R
             if config.cost_limit not in (None, ends[:1]):
                 raise UsageError("Give --cost-limit or --cost-limit-range, not both. A limit is chosen after training.")
         return config
+
+    @property
+    def subject(self) -> str:
+        """What the run trains on: its task, or without one, its data set."""
+        return self.env or str(self.dataset and self.dataset.name)
 
     @property
     def num_epochs(self) -> int:
@@ -307,6 +318,21 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, ClaimOptions, RunConfig, R
                 )
         self._check_cost_options(spec)
         self._check_controller(spec)
+        self._check_dataset(spec)
+
+    def _check_dataset(self, spec: TaskSpec) -> None:
+        if not self.dataset:
+            self.refuse_changed(*CSV_OPTIONS, "cost_columns", because="without --dataset")
+            return
+        obstacles = {
+            "a team": spec.multi_agent,
+            "action masks": spec.masked,
+            "--cost-limit-range": limit_range(self),
+            "--recurrent": getattr(self, "recurrent", None),
+            "--saute, or --constraint chance or cvar": self.saute or limits_tail(self),
+        }
+        for obstacle in filter(obstacles.get, obstacles):
+            raise UsageError(f"A data set holds single steps of one agent's task, and does not work with {obstacle}.")
 
     def _check_controller(self, spec: TaskSpec) -> None:
         if not self.controller:

@@ -19,6 +19,8 @@ from rl_mpi.algorithms.off_policy.cvpo import CVPO
 from rl_mpi.algorithms.off_policy.ddpg import DDPG, DDPGPER
 from rl_mpi.algorithms.off_policy.sac import SAC
 from rl_mpi.algorithms.off_policy.td3 import TD3
+from rl_mpi.algorithms.offline.bc_safe import BCSafe
+from rl_mpi.algorithms.offline.caps import CAPS
 from rl_mpi.algorithms.on_policy.c_trpo import CTRPO
 from rl_mpi.algorithms.on_policy.cpo import CPO
 from rl_mpi.algorithms.on_policy.crpo import CRPO
@@ -97,6 +99,8 @@ _BUILT_IN: dict[str, type[PolicyGradientAlgorithm]] = {
     "mappo": MAPPO,
     "ippo": IPPO,
     "macpo": MACPO,
+    "bc-safe": BCSafe,
+    "caps": CAPS,
 }
 ALGORITHMS = {name: entry for plain, own in _BUILT_IN.items() for name, entry in _entries(plain, own).items()}
 _CONTROLLER = Entry(controller.ControllerAlone, None)
@@ -142,6 +146,8 @@ def parse_config(options: Mapping[str, Any], sources: Mapping[str, str] | None =
         if owners := [alg for alg, entry in ALGORITHMS.items() if name in entry.config.model_fields]:
             raise NoEffectError(f"{flag(name)} does not apply to {options['alg']}, only to {', '.join(owners)}.")
     parsed = config.parse(options, sources)
-    if not parsed.env:
+    if parsed.is_offline and not parsed.dataset:
+        raise UsageError(f"{parsed.alg} learns from recorded steps, so it needs --dataset.")
+    if not (parsed.env or parsed.is_offline):
         raise UsageError("--env is required.")
     return parsed

@@ -10,6 +10,7 @@ from rl_mpi.algorithms.actor_learner.config import ActorLearnerConfig
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.off_policy.config import OffPolicyConfig
 from rl_mpi.algorithms.off_policy.deterministic import DeterministicConfig
+from rl_mpi.algorithms.offline.base import OfflineConfig
 from rl_mpi.algorithms.on_policy.base import OnPolicyConfig
 from rl_mpi.algorithms.on_policy.sgd import SGDConfig
 from rl_mpi.algorithms.on_policy.trust_region import TrustRegionConfig
@@ -53,6 +54,7 @@ _GROUPS: dict[str, type[Options]] = {
     "trust regions": TrustRegionConfig,
     "actor-learners": ActorLearnerConfig,
     "off-policy algorithms": OffPolicyConfig,
+    "offline algorithms": OfflineConfig,
     "deterministic off-policy algorithms": DeterministicConfig,
 }
 _INTRODUCTION = """# Options

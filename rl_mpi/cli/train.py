@@ -29,7 +29,8 @@ A recipe may replace a default in brackets. `--dry-run` shows the values that a 
 _MAIN_OPTIONS = {
     "What to train": ("alg", "env", "env_kwargs", "max_ep_len", "total_steps", "seed"),
     "The limit": ("cost_limit", "cost_keys", "cost_fn", "cost_bound", "certify", "require_safe"),
-    "The method": ("preset", "num_envs", "hidden_sizes", "init_from"),
+    "The method": ("preset", "num_envs", "hidden_sizes"),
+    "What to start from": ("controller", "dataset", "init_from"),
     "The job": ("run_dir", "config", "resume", "max_time", "track", "dry_run"),
 }
 
@@ -104,7 +105,7 @@ def _dry_run(start: Start, command: TrainCommand, ranks: int) -> None:
     sources = config.sources
     for name in sorted(sources, key=lambda name: (sources[name] == DEFAULT, name)):
         print(f"{name:<26} {value_text(getattr(config, name)):<24} {sources[name]}")
-    print(f"{config.alg} can train on {config.env} with these options. Nothing was written.", flush=True)
+    print(f"{config.alg} can train on {config.subject} with these options. Nothing was written.", flush=True)
 
 
 def _config_class(flags: dict[str, Any]) -> type[AlgorithmConfig]:

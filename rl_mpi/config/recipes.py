@@ -334,3 +334,9 @@ HELD_REPLAY = _held_on_fast_simulator(
 )
 # With little noise at the start, a robot settles on a slow way of moving. With much at the end, the noise adds cost.
 HELD_NOISE = _held_on_fast_simulator(noise_std=0.1, init_noise_factor=_in_long_runs(6))
+
+# The offline family.
+
+WITHOUT_TASK = Recipe(
+    "no task", "there is no `--env`", lambda run: not run["env"], {"check_final_policy": False, "eval_episodes": 0}
+)

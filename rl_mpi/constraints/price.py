@@ -74,6 +74,7 @@ class PriceMultiplier(Multiplier):
         self._ki, self._kp, self._kd = ki, kp, kd
         self.price = np.zeros(len(limit))
         self.level = np.full(len(limit), FIRST_LEVEL)
+        self._has_warned = np.zeros(len(limit), dtype=bool)
         self._lowest_return = np.inf
         self._least_scale = np.zeros(len(limit))
         self._highest_cost = np.zeros(len(limit))
@@ -134,7 +135,8 @@ class PriceMultiplier(Multiplier):
         # A level above its ceiling, as in a run that was extended, may only fall.
         ceiling = np.maximum(self.level, np.where(due_to_noise, HIGHEST_LEVEL_FOR_NOISE, ceiling_at(progress)))
         level = np.clip(self.level + self._ki * elapsed * slope * excess, LOWEST_LEVEL, ceiling)
-        for index in np.flatnonzero((level == HIGHEST_LEVEL) & (self.level < HIGHEST_LEVEL)):
+        for index in np.flatnonzero((level == HIGHEST_LEVEL) & (self.level < HIGHEST_LEVEL) & ~self._has_warned):
+            self._has_warned[index] = True
             log.warning(
                 "The price of cost %d has reached its highest level with the cost at %g: the limit %g may be out of "
                 "reach.",

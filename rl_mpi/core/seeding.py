@@ -27,6 +27,7 @@ class Purpose(IntEnum):
     CERTIFICATE_EPISODE = 9
     AGENT_ORDER = 10
     POSITION = 11
+    CLONING = 12
 
 
 def generator(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:

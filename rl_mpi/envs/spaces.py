@@ -65,12 +65,24 @@ class ActionCodec:
         values = as_numbers(action)
         if values is None or values.size != (len(self.choices) or self.size) or not np.isfinite(values).all():
             return None
+        rows = values.reshape(1, -1)
+        return None if self.discrete and not self.allows(rows)[0] else self.encode_rows(rows)[0]
+
+    def encode_rows(self, actions: np.ndarray) -> np.ndarray:
+        """The inverse of `decode`, for [row, number]. It clips to a Box."""
         if not self.discrete:
             centre, radius, low, high = self.scaling.T
-            return ((values.ravel().clip(low, high) - centre) / np.where(radius > 0, radius, 1)).astype(np.float32)
-        picks = values.ravel().astype(np.float64) - np.ravel(getattr(self.space, "start", 0))
-        flat = np.concatenate([np.arange(options) == pick for options, pick in zip(self.choices, picks, strict=True)])
-        return flat.astype(np.float32) if flat.sum() == len(picks) else None
+            return ((actions.clip(low, high) - centre) / np.where(radius > 0, radius, 1)).astype(np.float32)
+        picks = (actions.astype(np.float64) - np.ravel(getattr(self.space, "start", 0))).T
+        one_hots = [np.arange(options) == pick[:, None] for options, pick in zip(self.choices, picks, strict=True)]
+        return np.hstack(one_hots, dtype=np.float32)
+
+    def allows(self, actions: np.ndarray) -> np.ndarray:
+        """Whether each of [row, number] lies in the space. A log's rounding may pass a bound by 0.1% of the range."""
+        if self.discrete:
+            return self.encode_rows(actions).sum(axis=1) == len(self.choices)
+        _, radius, low, high = self.scaling.T
+        return (np.abs(actions - actions.clip(low, high)) <= 2e-3 * radius + 1e-6 * np.abs(actions)).all(axis=1)
 
 
 @compiled

@@ -20,14 +20,14 @@ from rl_mpi.experience.behaviour import BehaviourPolicy
 from rl_mpi.experience.memory import state_size
 from rl_mpi.experience.pipeline import ActorEndpoint, Channels, LearnerEndpoint, Roles
 from rl_mpi.experience.unrolls import UnrollLayout
-from rl_mpi.loops.base import Loop
+from rl_mpi.loops.online import OnlineLoop
 from rl_mpi.mpi_tools import sleep_until
 from rl_mpi.mpi_tools.flat import broadcast_tensor
 
 log = logging.getLogger(__name__)
 
 
-class ActorLearnerLoop(Loop):
+class ActorLearnerLoop(OnlineLoop):
     algorithm: ActorLearnerAlgorithm
     _has_warned = False
 

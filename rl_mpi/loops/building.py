@@ -1,6 +1,7 @@
 """Building an algorithm and its loop, on the CPU or on the GPU that falls to this rank."""
 
 import socket
+from collections.abc import Callable
 
 import torch
 
@@ -9,26 +10,32 @@ from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.configured_task import configured_spec
 from rl_mpi.algorithms.controller import ControllerAlone
 from rl_mpi.algorithms.off_policy.base import OffPolicyAlgorithm
+from rl_mpi.algorithms.offline.base import OfflineAlgorithm
 from rl_mpi.algorithms.on_policy.base import OnPolicyAlgorithm
 from rl_mpi.algorithms.registry import lookup
 from rl_mpi.config.resolver import resolve
 from rl_mpi.core.devices import CPU
+from rl_mpi.datasets.dataset import Dataset
 from rl_mpi.envs.task import Task, TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.loops.actor_learner import ActorLearnerLoop
 from rl_mpi.loops.base import Loop
+from rl_mpi.loops.offline import OfflineLoop
 from rl_mpi.loops.on_policy import OnPolicyLoop
 from rl_mpi.loops.replay import ReplayLoop
 from rl_mpi.mpi_tools import Group, require_memory
 
-_LOOPS: dict[type, type[Loop]] = {
+_LOOPS: dict[type, Callable[..., Loop]] = {
     OnPolicyAlgorithm: OnPolicyLoop,
     ActorLearnerAlgorithm: ActorLearnerLoop,
     OffPolicyAlgorithm: ReplayLoop,
+    OfflineAlgorithm: OfflineLoop,
 }
 
 
-def build_loop(config: AlgorithmConfig, task: Task, group: Group, device_type: str = "cpu") -> Loop:
+def build_loop(
+    config: AlgorithmConfig, task: Task, group: Group, device_type: str = "cpu", dataset: Dataset | None = None
+) -> Loop:
     """Collective. Returns the loop that trains the algorithm of `config`. With "cuda", its learners use GPUs."""
     algorithm_class = lookup(config.alg).algorithm
     loop_class = next((loop for family, loop in _LOOPS.items() if issubclass(algorithm_class, family)), None)
@@ -43,7 +50,8 @@ def build_loop(config: AlgorithmConfig, task: Task, group: Group, device_type: s
         torch.cuda.set_device(gpu)
         torch.backends.cudnn.deterministic = True
         torch.backends.cudnn.allow_tf32 = False  # Otherwise convolutions keep only 10 bits of each number.
-    return loop_class(algorithm_class(config, task.spec, group, device=gpu or CPU), task)
+    algorithm = algorithm_class(config, task.spec, group, device=gpu or CPU)
+    return loop_class(algorithm, task, dataset) if config.is_offline else loop_class(algorithm, task)
 
 
 def require_enough_memory(config: AlgorithmConfig, spec: TaskSpec, ranks: int, group: Group) -> None:

@@ -1,10 +1,10 @@
 """The on-policy epoch: one fresh rollout, and one update on it."""
 
 from rl_mpi.algorithms.on_policy.base import OnPolicyAlgorithm
-from rl_mpi.loops.base import Loop
+from rl_mpi.loops.online import OnlineLoop
 
 
-class OnPolicyLoop(Loop):
+class OnPolicyLoop(OnlineLoop):
     algorithm: OnPolicyAlgorithm
 
     def run_epoch(self) -> None:

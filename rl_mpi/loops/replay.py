@@ -16,11 +16,11 @@ from rl_mpi.experience.replay import PrioritisedReplay, Replay
 from rl_mpi.experience.replay_archive import ReplayArchive
 from rl_mpi.experience.replay_sampling import GlobalSampler, ShardSampler
 from rl_mpi.experience.rollout import Transition
-from rl_mpi.loops.base import Loop
+from rl_mpi.loops.online import OnlineLoop
 from rl_mpi.user_code.names import imported_subclass
 
 
-class ReplayLoop(Loop):
+class ReplayLoop(OnlineLoop):
     algorithm: OffPolicyAlgorithm
 
     def __init__(self, algorithm: OffPolicyAlgorithm, task: Task) -> None:

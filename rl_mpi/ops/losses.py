@@ -97,3 +97,11 @@ def action_bound_penalty(mean: Tensor, low: Tensor, high: Tensor) -> Tensor:
         A scalar. It is a sum over the samples, not a mean.
     """
     return torch.nn.functional.mse_loss(mean, mean.detach().clamp(low, high), reduction="sum")
+
+
+def expectile_loss(error: Tensor, *, expectile: float) -> Tensor:
+    """Returns, for each `error` = target - estimate, the loss whose mean is least at that expectile of the targets.
+
+    L = |expectile - [error < 0]| error^2
+    """
+    return torch.where(error < 0, 1 - expectile, expectile) * error.square()

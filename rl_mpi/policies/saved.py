@@ -10,6 +10,7 @@ import torch
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.registry import lookup
+from rl_mpi.constraints.config import require_one_per_cost
 from rl_mpi.core.state import State, on_cpu
 from rl_mpi.envs.positions import KNOTS
 from rl_mpi.envs.task import TaskSpec
@@ -17,6 +18,7 @@ from rl_mpi.errors import UsageError
 from rl_mpi.networks.actors import Actor
 from rl_mpi.networks.correcting import RestrainedActor
 from rl_mpi.networks.positioned import PositionedActor
+from rl_mpi.networks.switching import SwitchingActor
 
 
 def snapshot(algorithm: PolicyGradientAlgorithm) -> State:
@@ -95,11 +97,19 @@ class SavedPolicy:
     def has_range(self) -> bool:
         return isinstance(self.actor, PositionedActor)
 
+    @property
+    def serves_other_limits(self) -> bool:
+        return self.has_range or self.config.switches
+
     def for_limit(self, limit: tuple[float, ...] | None) -> Self:
-        """The best policy that was shown to keep `limit`. None, or an ordinary run's own limit, gives this one."""
+        """The policy for `limit`, which in a range is the best that was shown to keep it. None gives this one."""
         if limit is None or (limit == self.cost_limit and not self.has_range):
             return self
         wanted = " ".join(f"{one:g}" for one in limit)
+        if isinstance(self.actor, SwitchingActor) and self.spec.budget:
+            require_one_per_cost("--cost-limit", limit, self.spec.num_costs)
+            spec = replace(self.spec, budget=replace(self.spec.budget, limit=limit))
+            return replace(self, actor=self.actor.with_limit(limit), spec=spec, cost_limit=limit)
         if not isinstance(self.actor, PositionedActor):
             raise UsageError(f"This run has one policy, and no other for the limit {wanted}; see --cost-limit-range.")
         if not self.frontier:

@@ -80,13 +80,13 @@ class Run:
 
 
 def fit(
-    alg: str | type, env: str | EnvFactory, *, run_dir: str | os.PathLike[str] | None = None, **options: Any
+    alg: str | type, env: str | EnvFactory = "", *, run_dir: str | os.PathLike[str] | None = None, **options: Any
 ) -> Run:
     """Collective. Trains a new run, as the train command does, and returns it.
 
     Args:
         alg: The name of an algorithm, such as "ppo-lag", or an algorithm class.
-        env: The id of a task, or a function that makes an environment.
+        env: The id of a task, or a function that makes an environment. An offline algorithm can do without.
         run_dir: Where the run is written. By default, it gets a new directory under runs/.
         options: The options of the train command, with underscores, such as `cost_limit=25`.
     """

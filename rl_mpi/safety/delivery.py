@@ -44,8 +44,8 @@ class Delivery(ABC):
         self._seed = int(generator(config.seed, Purpose.CERTIFICATE_EPISODE, algorithm.epoch).integers(2**31))
         self._claim = replace(constraint.claim, highest_known=history.highest_cost)
 
-        longest = algorithm.spec.max_ep_len or int(history.remembered().lengths.max(initial=1))
-        steps = np.inf if config.certify else max(constraint.test_share * history.steps - KEPT_FOR_SCORE * longest, 0)
+        experience, longest = loop.experience
+        steps = np.inf if config.certify else max(constraint.test_share * experience - KEPT_FOR_SCORE * longest, 0)
         most = config.max_episodes or (MOST_EPISODES if config.certify else np.inf)
         self._allowed = Allowance(steps, longest, constraint.episode_length or longest, most)
 

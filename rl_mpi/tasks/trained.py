@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from rl_mpi.envs.task import Task, TaskSpec
+from rl_mpi.errors import UsageError
 from rl_mpi.tasks.loading import EnvFactory, load_task
 from rl_mpi.tasks.options import TaskOptions
 
@@ -22,3 +25,37 @@ def load_trained_task(
     options = options.for_existing_run(action_masks=options.action_masks and not trained_on.ignores_masks)
     task = load_task(name, kwargs, max_ep_len, factory, rendered=rendered, options=options)
     return task.matched_to(trained_on)
+
+
+def load_task_of_data(
+    name: str,
+    kwargs: Mapping[str, Any],
+    max_ep_len: int | None,
+    factory: EnvFactory | None,
+    options: TaskOptions,
+    trained_on: TaskSpec,
+    *,
+    rendered: bool = False,
+) -> Task:
+    """The same for a run without a task."""
+    task = load_task(name, kwargs, max_ep_len, factory, rendered=rendered, options=options)
+    require_like_data(task, trained_on)
+    return task.with_spec(action_space=trained_on.action_space, observation_offset=())
+
+
+def require_like_data(task: Task, trained_on: TaskSpec) -> None:
+    """A policy that has learned without a task knows only the sizes of its data, and the range of the actions in it."""
+    spec, recorded = task.spec, trained_on.single_agent_actions
+    now, then = (spec.observation_size, spec.num_costs), (trained_on.task_observation_size, trained_on.num_costs)
+    if now != then or spec.multi_agent:
+        raise UsageError(
+            f"{task.name} has {now[0]} features and {now[1]} costs, and the run's data has {then[0]} and {then[1]}."
+        )
+    rising = np.arange(1, recorded.size + 1, dtype=np.float32)  # This decodes to the highest action.
+    codec, extremes = spec.single_agent_actions, recorded.decode(np.array([-rising, rising]))
+    is_alike = codec.discrete == recorded.discrete and codec.space.shape == recorded.space.shape
+    if not (is_alike and codec.allows(extremes.reshape(2, -1)).all()):
+        raise UsageError(
+            f"The run's data has actions in {recorded.space}, and {task.name} takes {codec.space}. Train with --env, "
+            "which gives the policy the task's own actions."
+        )

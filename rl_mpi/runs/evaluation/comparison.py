@@ -42,11 +42,15 @@ def compare_runs(
     """Collective. For the return and each cost, both means, and the first less the second with its 95% interval."""
     runs = RunDirectory(first), RunDirectory(second)
     policies = [load_saved_policy(run, options.checkpoint, group) for run in runs]
-    policies = [own.for_limit(options.cost_limit) if own.has_range else own for own in policies]
+    if not any(own.serves_other_limits for own in policies):
+        options.refuse_changed("cost_limit", because="on two runs that each have one policy")
+    policies = [own.for_limit(options.cost_limit) if own.serves_other_limits else own for own in policies]
     one, other = (
         {name: getattr(own.config, name) for name in _OF_THE_TASK} | {"max_ep_len": own.spec.max_ep_len}
         for own in policies
     )
+    if not (one["env"] and other["env"]):  # A run without a task has the time limit of the one that it is given.
+        one["max_ep_len"] = other["max_ep_len"]
     for name in (name for name in one if one[name] != other[name] and not getattr(options, name, None)):
         raise UsageError(f"The two runs have different tasks: {flag(name)} is {one[name]} and {other[name]}.")
     ours, theirs = (_play(run, own, options, group, factory) for run, own in zip(runs, policies, strict=True))

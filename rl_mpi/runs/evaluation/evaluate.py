@@ -84,7 +84,7 @@ def evaluate_run(
     """
     run = RunDirectory(directory)
     saved = load_saved_policy(run, options.checkpoint, group)
-    saved = saved.for_limit(options.cost_limit) if saved.has_range else saved
+    saved = saved.for_limit(options.cost_limit) if saved.serves_other_limits else saved
     with ending_simulator_processes(), watchdog(options.env_timeout, group.rank_name, saved.config.env):
         evaluator = _Evaluator(run, saved, options, group, factory)
         with evaluator.player.saving(options.save_episodes, evaluator.policy):

@@ -15,7 +15,7 @@ from rl_mpi.errors import UsageError
 from rl_mpi.policies.saved import SavedPolicy
 from rl_mpi.runs.storage.trust import TASK_CODE
 from rl_mpi.tasks.loading import EnvFactory
-from rl_mpi.tasks.trained import load_trained_task
+from rl_mpi.tasks.trained import load_task_of_data, load_trained_task
 
 
 class WatchedOptions(Options):
@@ -35,7 +35,7 @@ class CheckpointOptions(Options):
     was trained to: a constrained one with discrete actions samples them."""
     cost_limit: PerCost | None = None
     """For a run with --cost-limit-range, use the best policy that was shown to keep this limit. Unset, it is the lowest
-    of that range."""
+    of that range. A policy of caps takes any limit."""
 
 
 class PlayedOptions(CheckpointOptions):
@@ -45,7 +45,7 @@ class PlayedOptions(CheckpointOptions):
     """Truncate episodes at this many steps, instead of at the run's --max-ep-len."""
     env: str | None = None
     """The function that makes the task, as module:NAME. It is needed if the run was trained with a function that could
-    not be imported by name.
+    not be imported by name, or with no task.
     """
     env_kwargs: JsonObject = {}  # noqa: RUF012 - pydantic copies defaults.
     """A JSON object of keyword arguments for the environment. They override those that the run was trained with."""
@@ -69,8 +69,11 @@ class PlayedOptions(CheckpointOptions):
         options = config.for_existing_run(**changes, num_costs=saved.spec.num_costs or num_costs)
         name, kwargs = self.env or config.env, config.env_kwargs | self.env_kwargs
         max_ep_len = self.max_ep_len or config.max_ep_len
-        task = load_trained_task(name, kwargs, max_ep_len, factory, options, saved.spec, rendered=rendered)
-        task = configured_task(task, config)
+        if not (name or factory):
+            raise UsageError("This run has learned from a data set alone, and knows no task to play. Give --env.")
+        load = load_trained_task if config.env else load_task_of_data
+        task = load(name, kwargs, max_ep_len, factory, options, saved.spec, rendered=rendered)
+        task = configured_task(task, config.model_copy(update={"cost_limit": saved.cost_limit}))
         return replace(task, spec=replace(task.spec, has_position=False))  # The saved actor adds its own.
 
 
@@ -89,7 +92,7 @@ class EvaluationConfig(WatchedOptions, ClaimOptions, PlayedOptions):
     """
     cost_limit: PerCost | None = None
     """The cost limit that the verdict is about, instead of the one that the run was trained with. For a run with
-    --cost-limit-range, it also chooses the policy."""
+    --cost-limit-range, or of caps, it also chooses the policy."""
     save_episodes: Path | None = None
     """Also write the steps that are played, and each episode's seed, into this new HDF5 file."""
     same_code: bool = False

@@ -255,7 +255,7 @@ class RunDirectory:
 
 def _unused_default(config: AlgorithmConfig) -> Path:
     """Returns runs/<env>/<alg>/<time>/seed_<seed>. If that exists, a number is added to the time."""
-    parent = Path("runs", file_name(config.env), file_name(config.alg))
+    parent = Path("runs", file_name(config.subject), file_name(config.alg))
     stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
     paths = (parent / (f"{stamp}_{n}" if n else stamp) / f"seed_{config.seed}" for n in count())
     return next(path for path in paths if not path.exists())

@@ -256,6 +256,11 @@ def _options_to_13(options: Options, retired: Options) -> None:
     _add(options, controller=None, correction=0.25, shield=False)
 
 
+def _options_to_14(options: Options, retired: Options) -> None:
+    _add(options, dataset=None, observation_columns=[], action_columns=[], cost_columns=["cost"], decimal_comma=False)
+    _add(options, **{f"{name}_column": name for name in ("reward", "episode", "terminated", "truncated")})
+
+
 class _Migration(NamedTuple):
     options: Callable[[Options, Options], None] = lambda options, retired: None
     checkpoint: Callable[[State], None] = lambda content: None
@@ -294,6 +299,7 @@ _TO_VERSION = {
     ),
     12: _Migration(_options_to_12),
     13: _Migration(_options_to_13, new_rules="The cost key terminated counts a termination if info has no such entry."),
+    14: _Migration(_options_to_14),
 }
 FORMAT_VERSION = max(_TO_VERSION)
 

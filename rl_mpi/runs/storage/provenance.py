@@ -15,6 +15,7 @@ import gymnasium
 
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.config.options import flag
+from rl_mpi.datasets.options import COLUMN_OPTIONS
 from rl_mpi.user_code.fingerprints import fingerprint, fingerprint_of_names, is_users_code
 
 _RECORDED_PACKAGES = ("rl_mpi", "torch", "numpy", "numba", "scipy", "gymnasium", "pettingzoo", "mujoco", "mpi4py")
@@ -56,7 +57,7 @@ def code_fingerprints(options: Mapping[str, Any], *, as_imported: bool = False) 
     for option, value in options.items():
         texts = [text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str)]
         names = [name[0] for text in texts if (name := re.match(r"\w[\w.]*[:.]\w[\w.]*", text))]
-        if names and option not in ("name", "init_from", "cost_keys", "log_info"):
+        if names and option not in ("name", "init_from", "cost_keys", "log_info", "dataset", *COLUMN_OPTIONS):
             hashes[option] = fingerprint_of_names(names, as_imported=as_imported)
     of_factory = re.fullmatch(r"<.* ([0-9a-f]+)>", options["env"])
     hashes["env"] = (

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from rl_mpi.datasets.options import COLUMN_OPTIONS
 from rl_mpi.errors import UsageError
 from rl_mpi.optim.config import BUILT_IN_OPTIMISERS
 from rl_mpi.tasks.builtin import SHIPPED_IDS
@@ -27,7 +28,7 @@ _ALWAYS_CODE = (
     *("wrappers", "cost_fn", "controller", "network", "critic_network"),
     *("critic_loss", "multiplier", "replay", "callback"),
 )
-_NEVER_CODE = ("name", "init_from", "preset")
+_NEVER_CODE = ("name", "init_from", "preset", "dataset", *COLUMN_OPTIONS)
 _trusted_in_this_process: set[str] = set()
 """What could not be recorded, because the user's home is read-only."""
 

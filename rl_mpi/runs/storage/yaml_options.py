@@ -11,11 +11,12 @@ from typing import Any
 import yaml
 
 from rl_mpi.config.options import DEEPEST_NESTING, TOO_DEEP, option_name, read_integer
+from rl_mpi.datasets.options import COLUMN_OPTIONS
 
 LARGEST_EXPANSION = 1_000_000
 """The most characters that a file may have if every alias in it is written out."""
-PATH_OPTIONS = ("run_dir", "init_from", "out")
-TEXT_OPTIONS = (*PATH_OPTIONS, "name", "alg", "env", "preset", "cost_keys", "log_info")
+PATH_OPTIONS = ("run_dir", "init_from", "dataset", "out")
+TEXT_OPTIONS = (*PATH_OPTIONS, "name", "alg", "env", "preset", "cost_keys", "log_info", *COLUMN_OPTIONS)
 SLURM_TEXT_OPTIONS = ("partition", "account", "qos", "constraint", "gres", "mpi")
 """The options whose value is the text as typed, even if it looks like a number or like yes or no."""
 

@@ -3,21 +3,26 @@
 import math
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.configured_task import configured_task
+from rl_mpi.algorithms.offline.base import OfflineAlgorithm
 from rl_mpi.algorithms.registry import lookup
 from rl_mpi.config.options import brief
 from rl_mpi.config.resolver import resolve
+from rl_mpi.datasets.dataset import Dataset
+from rl_mpi.datasets.options import DatasetOptions
 from rl_mpi.envs.isolation.processes import ending_simulator_processes
 from rl_mpi.envs.task import Task
 from rl_mpi.envs.watchdog import watchdog
 from rl_mpi.loops.building import require_enough_memory
 from rl_mpi.mpi_tools import Group
 from rl_mpi.policies.copies import evaluation_copies
+from rl_mpi.runs.training.cloning import Cloning
+from rl_mpi.runs.training.data_source import read_dataset
 from rl_mpi.runs.training.job import JobOptions
 from rl_mpi.runs.training.task_checks import NeedsIsolation, check_copies, option_with_extra_copies, require_room
 from rl_mpi.runs.training.warm_source import config_of_new_run, read_source
@@ -37,6 +42,7 @@ class DryRun:
         self._future_runs = {directory.resolve() for directory in directories_to_come}
         self._on_this_host = on_this_host
         self._tasks: dict[str, Task] = {}
+        self._datasets: dict[str, tuple[Dataset, Task]] = {}
         self._copies_checked: set[str] = set()
         self.warnings: list[str] = []
 
@@ -58,23 +64,36 @@ class DryRun:
         if config.network:  # Only making it shows whether the user's network has the right shape.
             with torch.random.fork_rng(devices=[]):
                 lookup(config.alg).algorithm.make_actor(config, configured.spec)
-        if config.init_from and config.init_from.expanduser().resolve() not in self._future_runs:
+        is_to_come = config.init_from and config.init_from.expanduser().resolve() in self._future_runs
+        if config.dataset:
+            dataset, _ = self._data(config, task if config.env else None)
+            if config.is_offline:
+                cast(OfflineAlgorithm, lookup(config.alg).algorithm(config, task.spec)).prepare(dataset.summary)
+            elif not is_to_come:
+                Cloning(config, task, dataset)
+        elif config.init_from and not is_to_come:
             read_source(config, configured)
         self._check_copies(config, task, job, ranks)
 
     def _task(self, config: AlgorithmConfig, job: JobOptions) -> Task:
         """Returns the config's task, which is loaded only the first time that it is asked for."""
         key = config.model_dump_json(include={"env", "env_kwargs", "max_ep_len", *TaskOptions.model_fields})
-        if key not in self._tasks:
+        if key not in self._tasks and config.env:
             with ending_simulator_processes(), watchdog(job.env_timeout, "The dry run", config.env):
                 self._tasks[key] = load_task(config.env, config.env_kwargs, config.max_ep_len, options=config)
             self.warnings += self._tasks[key].warnings
-        return self._tasks[key]
+        return self._tasks[key] if config.env else self._data(config, None)[1]
+
+    def _data(self, config: AlgorithmConfig, task: Task | None) -> tuple[Dataset, Task]:
+        key = f"{id(task)} {config.model_dump_json(include={'max_ep_len', *DatasetOptions.model_fields})}"
+        if key not in self._datasets:
+            self._datasets[key] = read_dataset(config, task, Group())
+        return self._datasets[key]
 
     def _check_copies(self, config: AlgorithmConfig, task: Task, job: JobOptions, ranks: int) -> None:
         """Checks that one process can hold as many copies of the environment as a rank will need."""
         key = brief([id(task), config.num_envs, config.acting_ranks(ranks), option_with_extra_copies(config)])
-        if key not in self._copies_checked and not task.builtin:
+        if key not in self._copies_checked and config.env and not task.builtin:
             self._copies_checked.add(key)
             with ending_simulator_processes(), watchdog(job.env_timeout, "The dry run", config.env):
                 try:

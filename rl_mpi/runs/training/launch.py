@@ -31,12 +31,14 @@ from rl_mpi.runs.storage.directory import RunDirectory
 from rl_mpi.runs.storage.evaluation_files import read_evaluation
 from rl_mpi.runs.storage.migrations import changed_rules
 from rl_mpi.runs.storage.policies import require_same_controller
+from rl_mpi.runs.training.cloning import Cloning
+from rl_mpi.runs.training.data_source import read_dataset
 from rl_mpi.runs.training.job import JobOptions
 from rl_mpi.runs.training.stopping import StopRequest
 from rl_mpi.runs.training.task_checks import NeedsIsolation, check_copies, require_room
 from rl_mpi.runs.training.trainer import Trainer
 from rl_mpi.runs.training.warm_source import config_of_new_run, read_source
-from rl_mpi.runs.training.warm_start import warm_start
+from rl_mpi.runs.training.warm_start import start_actor, warm_start
 from rl_mpi.tasks.loading import EnvFactory, factory_name, load_task
 from rl_mpi.tasks.trained import load_trained_task
 
@@ -50,6 +52,7 @@ CHANGEABLE = {
     "check_freq",
     "num_learners",
     "env",
+    "dataset",
     "max_ep_len",
     "cost_bound",
     "max_episodes",
@@ -70,9 +73,7 @@ def start(
     factory: EnvFactory | None = None,
 ) -> Path:
     """Collective. Trains a new run, and returns its directory."""
-    config = config_of_new_run(given.options, given.sources, group)
-    if config.init_from:
-        config = config.model_copy(update={"init_from": config.init_from.expanduser().absolute()})
+    config = _with_absolute_paths(config_of_new_run(given.options, given.sources, group))
     with (
         StopRequest(job.max_time) as stop,
         _open_loop(config, job, group, factory, is_new_run=True) as loop,
@@ -115,10 +116,12 @@ def resume(
     require_same_controller(run, options.get("controller"), group.on_root(run.read_latest_code).get("controller"))
     # A name in angle brackets stands for a factory that could not be imported by name. Only then may --env differ.
     if "env" in changes and not options["env"].startswith("<") and changes["env"] != options["env"]:
-        raise UsageError(f"This run trains on {options['env']}; leave out --env.")
-    renamed = {"env": group.on_root(lambda: factory_name(factory))} if factory and options["env"][0] == "<" else {}
+        raise UsageError(f"This run trains on {options['env'] or 'a data set alone'}; leave out --env.")
+    renamed = {"env": group.on_root(lambda: factory_name(factory))} if factory and options["env"][:1] == "<" else {}
     sources = dict.fromkeys(options.keys() - changes.keys(), STORED)
-    config, job = parse_config(overridden(options | renamed, changes), sources), job.after(kept)
+    config, job = _with_absolute_paths(parse_config(overridden(options | renamed, changes), sources)), job.after(kept)
+    if "dataset" in changes and not config.is_offline:
+        raise UsageError("An online run reads a data set only at its start; leave out --dataset.")
     if config.max_ep_len != options["max_ep_len"] and (options["max_ep_len"] or (trained_on and trained_on.max_ep_len)):
         raise UsageError("A resumed run keeps its time limit; leave out --max-ep-len.")
     chosen = chosen and overridden(chosen, _as_json(config, changes))
@@ -156,6 +159,11 @@ def _enforce_safety(run: RunDirectory, job: JobOptions, group: Group) -> None:
         raise NotSafe(run.path)
 
 
+def _with_absolute_paths(config: AlgorithmConfig) -> AlgorithmConfig:
+    paths = {"init_from": config.init_from, "dataset": config.dataset}
+    return config.model_copy(update={name: path.expanduser().absolute() for name, path in paths.items() if path})
+
+
 def _as_json(config: AlgorithmConfig, names: Mapping[str, Any]) -> dict[str, Any]:
     return config.model_dump(mode="json", include=set(names))
 
@@ -178,17 +186,19 @@ def _open_loop(
     with one_math_thread(), ending_simulator_processes(), watchdog(job.env_timeout, group.rank_name, config.env):
         with announcing_compilation(is_shown=group.is_root and job.progress != "quiet"):
             try:
-                task = _checked_task(config, group, factory, is_new_run, trained_on)
+                played = _checked_task(config, group, factory, is_new_run, trained_on) if config.env else None
             except NeedsIsolation as error:
                 config = config.model_copy(update={"isolate_envs": True})
-                task = _checked_task(config, group, factory, is_new_run, trained_on)
-                task = replace(task, warnings=(*task.warnings, str(error)))
+                played = _checked_task(config, group, factory, is_new_run, trained_on)
+                played = replace(played, warnings=(*played.warnings, str(error)))
+            needs_data = config.is_offline or (config.dataset and not trained_on)
+            dataset, task = (None, played) if played and not needs_data else read_dataset(config, played, group)
             resolved, source = resolve(config, task.spec, group.size), None
             job.require_fit(resolved)
-            if config.init_from and not trained_on:
+            if config.init_from and not (trained_on or dataset):
                 source = group.on_root(lambda: read_source(resolved, configured_task(task, resolved), plays=True))
                 task = task.matched_to(source.spec)
-            loop = build_loop(config, task, group, job.device)
+            loop = build_loop(config, task, group, job.device, dataset)
         algorithm = loop.algorithm
         with closed_unless_broken(loop):
             # A run that has begun must go on as it was trained, so it gets a warning where a new one is refused.
@@ -204,6 +214,8 @@ def _open_loop(
                 group.on_root(lambda: bool(next(training_video(algorithm, factory).frames())))
             if source:
                 warnings += warm_start(algorithm, source)
+            elif dataset and not config.is_offline:
+                start_actor(algorithm, group.on_root(lambda: Cloning(resolved, task, dataset).cloned_actor()))
             loop.task = replace(loop.task, warnings=(*loop.task.warnings, *warnings))
             yield loop
 

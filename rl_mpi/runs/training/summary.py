@@ -1,4 +1,4 @@
-"""The summary that ends a run."""
+"""The lines that begin a job, and the summary that ends a run."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,18 +9,35 @@ from typing import Any
 import numpy as np
 
 from rl_mpi.algorithms.base import PolicyGradientAlgorithm
+from rl_mpi.loops.base import Loop
+from rl_mpi.loops.offline import OfflineLoop
 from rl_mpi.runs.logs.progress import Row
 from rl_mpi.safety.ladder_curve import LADDER
 from rl_mpi.safety.report_text import Report, aligned, figure_rows, note_rows, numbers, verdict_in_words
 
 FIRST_EPISODES = 10
 """The start of a run is its first epochs, up to the one in which so many episodes have ended."""
+NEVER_RUN = "The policy has never been run, so it has no score and no verdict. `rl-mpi evaluate %s --env ENV` tests it."
 _OBSTACLES = {
     "budget": "the test's budget did not allow for it. A longer run has more, and so has a new one with --certify",
     "out_of_reach": "no position seems to keep it. Train for longer, or raise it",
     "broken_episodes": "an episode failed or was cut short. With --cost-bound, a failed one counts as costing that",
     "unsound_episodes": "the task never reported its cost, or its episodes are not independent draws",
 }
+
+
+def describe_job(loop: Loop) -> list[str]:
+    config, ranks = loop.algorithm.config, f"Ranks {loop.group.size}"
+    epochs = f"epochs {loop.algorithm.epoch + 1} to {config.num_epochs} of {config.steps_per_epoch}"
+    if not isinstance(loop, OfflineLoop):
+        return [f"{ranks}, environments {config.num_envs}, {epochs} steps"]
+    data, used = loop.data, loop.drawing.episodes
+    return [
+        f"The data set has {data.steps:,} steps in {len(used):,} episodes of at most {data.horizon:,} steps.",
+        f"The run learns from {used.sum():,} of them, whose mean return is {data.returns[used].mean():.5g} at a cost "
+        f"of {numbers(data.costs[used].mean(axis=0))}.",
+        f"{ranks}, {epochs} updates",
+    ]
 
 
 def format_summary(
@@ -32,12 +49,14 @@ def format_summary(
     delivery: Mapping[str, Any] | None,
 ) -> tuple[str, str]:
     """Returns the summary, and apart from it its last line, which is the verdict. `rows` are those of progress.csv."""
-    history = algorithm.history
-    title = f"Trained for {history.steps:,} steps in {timedelta(seconds=round(seconds))}"
-    title += f", and tested for {delivery['test_steps']:,} more." if delivery else "."
+    history, is_offline = algorithm.history, algorithm.config.is_offline
+    title = (
+        f"Trained for {history.steps:,} {'updates' if is_offline else 'steps'} in {timedelta(seconds=round(seconds))}"
+    )
+    title += f", and tested for {delivery['test_steps']:,} {'steps' if is_offline else 'more'}." if delivery else "."
     title += f" The score is from {report['episodes']:,} fresh episodes, with {report['actions']} actions."
     lines = figure_rows(report)
-    if algorithm.spec.num_costs:
+    if algorithm.spec.num_costs and not is_offline:
         rate = 1000 * history.cumulative_cost / history.steps
         lines.append(("training", f"cost {numbers(history.cumulative_cost)} in all, or {numbers(rate)} in 1,000 steps"))
     lines.append(("policy", f"{directory}" + (f", with {delivery['delivered']}" if delivery else "")))

@@ -12,6 +12,7 @@ from rl_mpi.envs.isolation.processes import sparing_new_processes
 from rl_mpi.envs.task import episode_cap
 from rl_mpi.errors import SimulatorError, Stopped
 from rl_mpi.loops.base import Loop
+from rl_mpi.loops.online import OnlineLoop
 from rl_mpi.policies.copies import evaluation_copies, undisturbed_copies
 from rl_mpi.policies.saved import snapshot
 from rl_mpi.policies.video import training_video, write_video
@@ -29,7 +30,7 @@ from rl_mpi.runs.training.hosts import list_processes
 from rl_mpi.runs.training.job import JobOptions
 from rl_mpi.runs.training.resuming import read_state_to_resume
 from rl_mpi.runs.training.stopping import StopRequest, resume_command
-from rl_mpi.runs.training.summary import format_summary
+from rl_mpi.runs.training.summary import NEVER_RUN, describe_job, format_summary
 from rl_mpi.runs.training.task_checks import endless_episodes
 from rl_mpi.runs.training.timing import EpochTimer
 from rl_mpi.safety.baseline_delivery import BaselineDelivery
@@ -95,7 +96,7 @@ class Trainer:
         self._trackers.close(SECONDS_AT_STOP if error else SECONDS_AT_END)
         self._logging.__exit__(None, None, None)
         if isinstance(error, Exception):
-            note = f"This ended {self.config.alg} on {self.config.env}, after epoch {self.algorithm.epoch}."
+            note = f"This ended {self.config.alg} on {self.config.subject}, after epoch {self.algorithm.epoch}."
             if self.checkpoints.epoch or isinstance(error, SimulatorError):
                 note += f" To continue from epoch {self.checkpoints.epoch or 0}:\n  {self._resume_command}"
             error.add_note(note)
@@ -138,6 +139,8 @@ class Trainer:
             if config.eval_episodes:
                 report = self._score(factory, None)
                 self.group.on_root(lambda: self._summarise(report, None))
+            elif not config.env:
+                log.info(NEVER_RUN, self.run.path)
         self.group.on_root(lambda: setattr(self.run, "finished", True))
 
     def _deliver(self, candidates: dict[str, State], factory: EnvFactory | None) -> None:
@@ -206,25 +209,17 @@ class Trainer:
 
         self.group.on_root(open_log)
         self.start_trackers()
-        log.info("Training %s on %s into %s", config.alg, config.env, self.run.path)
+        log.info("Training %s on %s into %s", config.alg, config.subject, self.run.path)
         if config.action_repeat > 1:
             log.info("Each action is held for %d steps. --action-repeat sets that.", config.action_repeat)
-        log.info(
-            "Ranks %d, environments %d, epochs %d to %d of %d steps",
-            self.group.size,
-            config.num_envs,
-            epoch + 1,
-            config.num_epochs,
-            config.steps_per_epoch,
-        )
-        for line in list_processes(self.group):
+        for line in *describe_job(self.loop), *list_processes(self.group):
             log.info("%s", line)
         if self.job.device == "cuda":
             log.info("The learners are on GPUs, and rank 0 is on %s.", self.algorithm.device)
         for warning in self.loop.task.warnings:
             log.warning("%s", warning)
-        if config.init_from and self.checkpoints.epoch is None:
-            self._save()  # Saved at once, so that resuming never needs the run that --init-from names.
+        if (config.init_from or (config.dataset and not config.is_offline)) and self.checkpoints.epoch is None:
+            self._save()  # Saved at once, so that resuming never needs what the run has started from.
 
     def start_trackers(self) -> None:
         """Starts sending the run's files to the trackers of --track, until the `with` block ends."""
@@ -281,7 +276,7 @@ class Trainer:
     def _sign_of_endless_episodes(self, is_last: bool) -> str | None:
         """Collective. Without finished episodes there is no measured cost, and the run would ignore its limit."""
         algorithm, cap = self.algorithm, episode_cap(self.algorithm.spec)
-        if algorithm.spec.max_ep_len or not self.config.needs_episodes_to_end:
+        if algorithm.spec.max_ep_len or not (self.config.needs_episodes_to_end and isinstance(self.loop, OnlineLoop)):
             return None
         if self.loop.longest_episode_in_progress > cap:
             return f"An episode has not ended in {cap:,} steps"

@@ -11,6 +11,7 @@ from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.algorithms.off_policy.config import OffPolicyConfig
 from rl_mpi.algorithms.registry import parse_config
 from rl_mpi.core.seeding import Purpose, episode_seed
+from rl_mpi.datasets.options import DatasetOptions
 from rl_mpi.envs.batch import EnvBatch, closed_unless_broken
 from rl_mpi.envs.task import Task, TaskSpec
 from rl_mpi.experience.episodes import Episodes
@@ -42,6 +43,8 @@ def _inherited_options(options: Mapping[str, Any]) -> dict[str, Any]:
     if not config.init_from or not RunDirectory(config.init_from).exists():
         return {}
     source = parse_config(RunDirectory(config.init_from).read_options())
+    if source.is_offline:  # Its policy is imitated on the states of its data.
+        return {} if config.dataset else source.model_dump(mode="json", include=set(DatasetOptions.model_fields))
     # The defaults of these differ between the algorithms of a family, and a copied network needs the same values.
     inherited: dict[str, Any] = {} if config.network or source.network else {"activation": source.activation}
     inherited["action_masks"] = source.action_masks

@@ -102,10 +102,21 @@ def warm_start(algorithm: PolicyGradientAlgorithm, source: Source) -> list[str]:
             if isinstance(part, SignalScale):
                 part.start_from(source.parts[name], is_provisional=source.is_of_another_task)
     _copy_added_networks(algorithm, source.parts)
+    _reset_targets(algorithm)
+    return warnings
+
+
+@torch.no_grad()
+def start_actor(algorithm: PolicyGradientAlgorithm, state: Mapping[str, Any]) -> None:
+    """Gives the algorithm an actor's state, and leaves its critics as they are."""
+    algorithm.actor.load_state_dict(state)
+    _reset_targets(algorithm)
+
+
+def _reset_targets(algorithm: PolicyGradientAlgorithm) -> None:
     for part in algorithm.replicated().values():
         if isinstance(part, TargetNetwork):
             part.soft_update(1)  # A step of 1 makes the target an exact copy of its network.
-    return warnings
 
 
 def _copy_actor(algorithm: PolicyGradientAlgorithm, saved: Mapping[str, Any]) -> None:

@@ -53,6 +53,7 @@ NAMED_OPTIONS = (
     "network",
     "replay",
     "init_from",
+    "dataset",
     "recurrent",
     "wrappers",
     "observation_wrappers",

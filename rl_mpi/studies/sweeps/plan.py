@@ -154,4 +154,4 @@ def _sweep_run(values: dict[str, Any], chosen: Mapping[str, Any], from_grid: Col
     labelled = set(from_grid) - {"name"} if name else chosen.keys() - {"alg"}
     varied = sorted(labelled & options.keys() - {"env", "seed"})
     method = ",".join([name or config.alg, *(f"{option}={brief(options[option])}" for option in varied)])
-    return SweepRun(options, job, out, Path(file_name(config.env), file_name(method), f"seed_{config.seed}"))
+    return SweepRun(options, job, out, Path(file_name(config.subject), file_name(method), f"seed_{config.seed}"))

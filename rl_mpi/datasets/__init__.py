@@ -1,0 +1,1 @@
+"""Reading recorded steps from files, and drawing batches from them."""
