@@ -25,6 +25,7 @@ from rl_mpi.runs.storage.directory import RunDirectory
 from rl_mpi.tasks.loading import load_task
 
 ROOT = Path(__file__).parents[1]
+ONLINE_ALGORITHMS = {alg: entry for alg, entry in ALGORITHMS.items() if not entry.config.is_offline}
 _SMALL = {
     "num_envs": 4,
     "steps_per_epoch": 64,

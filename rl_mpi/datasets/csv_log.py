@@ -1,6 +1,7 @@
 """Reading a CSV log. A row holds an observation, the action that was taken on it, and what that action earned."""
 
 import csv
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
@@ -53,6 +54,7 @@ def read_csv(path: Path, options: DatasetOptions) -> Iterator[Steps]:
 def _with_next_observations(rows: Iterable[_Row], path: Path) -> Iterator[tuple[_Row, list[float]]]:
     """Yields each row that has an action, with its ending and with the observation that followed."""
     ended: set[str] = set()
+    is_running = False
     for row, following in pairwise(chain(rows, [None])):
         assert row
         if following and following.episode != row.episode:
@@ -63,17 +65,19 @@ def _with_next_observations(rows: Iterable[_Row], path: Path) -> Iterator[tuple[
                     "Sort the log by episode, and then by time."
                 )
             following = None
+        if not row.outcome and (not is_running or (following and row.episode)):
+            raise UsageError(
+                f"{path}, line {row.line}: the action is missing. A row holds an observation and the action that was "
+                "taken on it, and only an episode's last row may hold an observation alone."
+            )
+        is_running = bool(row.outcome and following)
         if not row.outcome:
-            if following and following.outcome and following.episode:
-                raise UsageError(f"{path}, line {row.line}: the action is missing, in the middle of an episode.")
-        elif following and not following.outcome:
-            row.ending = row.ending or Ending.TRUNCATED
-            yield row, following.observation
-        elif following and not row.ending:
-            yield row, following.observation
-        else:
-            row.ending = Ending.TERMINATED if row.ending == Ending.TERMINATED else Ending.UNSEEN
-            yield row, row.observation
+            continue
+        if following and not following.outcome:
+            row.ending = max(row.ending, following.ending, Ending.TRUNCATED)
+        elif not following or row.ending:
+            following, row.ending = row, Ending.TERMINATED if row.ending == Ending.TERMINATED else Ending.UNSEEN
+        yield row, following.observation
 
 
 class _Log:
@@ -137,10 +141,10 @@ class _Log:
                 raise self._error(f"the column {options.episode_column} is empty.")
             if any(texts[column] for column in self._outcome):
                 row.outcome = [self._number(texts, column) for column in self._outcome]
-                if self._is_true(texts, options.truncated_column):
-                    row.ending = Ending.TRUNCATED
-                if self._is_true(texts, options.terminated_column):
-                    row.ending = Ending.TERMINATED
+            if self._is_true(texts, options.truncated_column):
+                row.ending = Ending.TRUNCATED
+            if self._is_true(texts, options.terminated_column):
+                row.ending = Ending.TERMINATED
             yield row
 
     def _number(self, texts: dict[str, str], column: str) -> float:
@@ -148,13 +152,14 @@ class _Log:
         if has_comma and "." in text:
             raise self._error(f"the column {column} holds {text!r}, and with --decimal-comma a number has no point.")
         try:
-            return float(text.replace(",", ".") if has_comma else text)
+            value = float(text.replace(",", ".") if has_comma else text)
         except ValueError:
-            if text.lower() in _TRUTH:
-                return _TRUTH[text.lower()]
+            value = _TRUTH.get(text.lower(), math.nan)
+        if not math.isfinite(value):
             remedy = " If the comma is a decimal one, add --decimal-comma." * ("," in text and not has_comma)
-            content = f"holds {text[:40]!r}, which is not a number" if text else "is empty"
-            raise self._error(f"the column {column} {content}.{remedy}") from None
+            content = f"holds {text[:40]!r}, which is not a finite number" if text else "is empty"
+            raise self._error(f"the column {column} {content}.{remedy}")
+        return value
 
     def _is_true(self, texts: dict[str, str], column: str) -> bool:
         value = self._number(texts, column) if texts.get(column) else 0

@@ -40,7 +40,7 @@ class Dataset:
     def batches(
         self, drawing: Drawing, count: int, rng: np.random.Generator, group: Group, device: torch.device = CPU
     ) -> Iterator[Sample]:
-        """Collective. Yields this rank's rows of `count` batches, in which each usable step is equally likely."""
+        """Collective. Yields this rank's rows of `count` batches, in which each decision is equally likely."""
         size = drawing.batch_size
         at_once = math.ceil(8 * NUMBERS_IN_BLOCK / (size * (self.summary.spec.task_observation_size + drawing.n_step)))
         shares = [group.share(size, rank) for rank in range(group.size)]
@@ -53,14 +53,16 @@ class Dataset:
     def _draw(self, drawing: Drawing, shape: tuple[int, int], rng: np.random.Generator) -> list[np.ndarray]:
         """The parts of a `Sample`, each with the leading axes `shape`."""
         table, arrays = self._table, self._table.arrays
-        stops = np.cumsum(table.usable * drawing.episodes)
+        repeat = self.summary.spec.action_repeat
+        decisions = -(-table.usable // repeat) * drawing.episodes
+        stops = np.cumsum(decisions)
         numbers = rng.integers(stops[-1], size=math.prod(shape))
         episode = np.searchsorted(stops, numbers, side="right")
-        steps_left = stops[episode] - numbers
-        first = table.starts[episode] + table.usable[episode] - steps_left
-        steps = np.minimum(steps_left, drawing.n_step)
+        step = repeat * (numbers - (stops - decisions)[episode])
+        first, steps_left = table.starts[episode] + step, table.usable[episode] - step
+        steps = np.minimum(steps_left, repeat * drawing.n_step)
         signal = np.zeros((len(first), len(drawing.gamma)))
-        for ahead in range(drawing.n_step):
+        for ahead in range(steps.max()):
             signal[steps > ahead] += drawing.gamma**ahead * arrays["signal"][first[steps > ahead] + ahead]
         goes_on = (steps < steps_left) | ~table.terminated[episode]
         parts = (

@@ -4,6 +4,7 @@ import hashlib
 import tempfile
 from collections import defaultdict
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from gymnasium import spaces
 from rl_mpi.core.state import State
 from rl_mpi.datasets.options import DatasetOptions
 from rl_mpi.datasets.reading import read_files
-from rl_mpi.datasets.steps import Ending, Steps
+from rl_mpi.datasets.steps import NUMBERS_IN_BLOCK, Ending, Steps
+from rl_mpi.envs.holding import LONGEST_HOLD
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.mpi_tools import Group, RunningMoments
@@ -25,7 +27,7 @@ class Summary(NamedTuple):
     """What all ranks know of a data set."""
 
     spec: TaskSpec
-    """The task's, or without one, what the data shows."""
+    """The task's, or without one, what the data shows. Its `action_repeat` is always that of the data."""
     steps: int
     horizon: int
     """The time limit, or else the length of the longest episode."""
@@ -72,7 +74,8 @@ class Table:
                 name: np.asarray(np.memmap(file, np.float32, "r")).reshape(self._rows, -1)
                 for name, file in files.items()
             }
-        self.summary = self._summarise(spec or self._spec_of_data(time_limit), time_limit)
+        spec = replace(spec or self._spec_of_data(time_limit), action_repeat=self._action_repeat())
+        self.summary = self._summarise(spec, time_limit)
 
     def _append(self, steps: Steps, files: dict[str, IO[bytes]]) -> None:
         actions = steps.actions.reshape(len(steps.actions), -1)
@@ -106,6 +109,19 @@ class Table:
         self.starts, self.terminated = stops - self.lengths, kinds == Ending.TERMINATED
         self.usable = self.lengths - (kinds == Ending.UNSEEN)
         self._endings.clear()
+
+    def _action_repeat(self) -> int:
+        """The largest K for which actions change only at every K-th step of an episode.
+
+        In between, an action is no decision. If it shows in the observation, a clone would learn to copy it.
+        """
+        actions, repeat = self.arrays["action"], 0
+        for start in range(1, self._rows, NUMBERS_IN_BLOCK):
+            block = actions[start - 1 : start + NUMBERS_IN_BLOCK]
+            changes = start + np.flatnonzero((block[1:] != block[:-1]).any(axis=1))
+            steps = changes - self.starts[np.searchsorted(self.starts, changes, side="right") - 1]
+            repeat = int(np.gcd.reduce(steps, initial=repeat))
+        return repeat if 1 <= repeat <= LONGEST_HOLD else 1
 
     def _spec_of_data(self, time_limit: int | None) -> TaskSpec:
         """A policy then never leaves the range of the recorded actions."""

@@ -47,7 +47,9 @@ class OnlineLoop(Loop):
         if all(codec.bounded and not codec.discrete for codec in algorithm.spec.agent_actions):
             algorithm.log("SaturatedActions", summary.saturated_share, count=summary.steps)
         if algorithm.shield:
-            algorithm.shield.update(history.latest().costs)
+            withheld = float(self.group.mean(summary.shielded_share, summary.steps))
+            algorithm.shield.update(history.latest().costs, withheld)
+            algorithm.constraint.share_unshielded = algorithm.shield.share_allowed
             algorithm.log("Shield/Share", summary.shielded_share, count=summary.steps)
             algorithm.log("Shield/Reserve", algorithm.shield.reserve)
         if self.task.restarts:
@@ -88,6 +90,8 @@ class OnlineLoop(Loop):
         super().load_state_dict(state)
         self._set_budget()
         algorithm, group = self.algorithm, self.group
+        if algorithm.shield:
+            algorithm.constraint.share_unshielded = algorithm.shield.share_allowed
         ranks = range(group.size) if group.is_root else ()
         shares = [[state["envs"][i] for i in algorithm.config.env_indices(rank, group.size)] for rank in ranks]
         restarted = self.load_env_states(group.scatter(shares))

@@ -34,11 +34,13 @@ class SwitchingActor(Actor):
         limit: Sequence[float],
         margin: float,
         gamma_c: float,
+        action_repeat: int,
     ) -> None:
         """`spec` has no budget. The network of `policy` has the outputs of all heads side by side."""
         nn.Module.__init__(self)
         self.policy, self.critic = policy, critic
         self._codec, self._margin, self._gamma_c = spec.single_agent_actions, margin, gamma_c
+        self._action_repeat = action_repeat
         self.limit = nn.Buffer(torch.tensor(limit, dtype=torch.float32))
         self.horizon = nn.Buffer(torch.ones(()))
         self.units = nn.Buffer(torch.ones(1 + len(limit)))
@@ -71,7 +73,8 @@ class SwitchingActor(Actor):
         best = values[..., 0].masked_fill(~is_affordable, -torch.inf).argmax(dim=0)
         safest = values[..., 1:].sum(dim=-1).argmax(dim=0)
         choice = torch.where(is_affordable.any(dim=0), best, safest)
-        return actions.take_along_dim(choice[None, :, None], dim=0)[0], state + 1
+        is_chosen = torch.arange(len(actions), device=choice.device)[:, None] == choice
+        return (actions * is_chosen[..., None]).sum(dim=0), state + self._action_repeat
 
     def _allowance(self, left: Tensor, steps_taken: Tensor) -> Tensor:
         """[row, cost]: the discounted cost of spending what is left evenly over the episode's remaining steps."""

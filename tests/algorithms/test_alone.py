@@ -7,9 +7,8 @@ from gymnasium.spaces import Box
 
 from rl_mpi import UsageError
 from rl_mpi.algorithms.off_policy.base import OffPolicyAlgorithm
-from rl_mpi.algorithms.registry import ALGORITHMS
 from rl_mpi.extend import PPO, SAC, PPOConfig, Rollout, SACConfig, Sample, TaskSpec
-from tests.helpers import weights
+from tests.helpers import ONLINE_ALGORITHMS, weights
 
 SPEC = TaskSpec(Box(-1, 1, (3,)), Box(-1, 1, (1,)), num_costs=1, cost_limit=(1.0,), max_ep_len=1)
 
@@ -46,9 +45,9 @@ def test_sac_follows_the_reward_in_its_samples():
     assert mean_action(algorithm) > 0.5
 
 
-@pytest.mark.parametrize("alg", [alg for alg, entry in ALGORITHMS.items() if not entry.config.multi_agent])
+@pytest.mark.parametrize("alg", [alg for alg, entry in ONLINE_ALGORITHMS.items() if not entry.config.multi_agent])
 def test_every_algorithm_for_one_agent_learns_from_experience_that_it_is_given(alg):
-    entry = ALGORITHMS[alg]
+    entry = ONLINE_ALGORITHMS[alg]
     algorithm = entry.algorithm(entry.config(num_envs=2, hidden_sizes=(4,)), SPEC)
     before = weights(algorithm.actor)
     if isinstance(algorithm, OffPolicyAlgorithm):
@@ -72,7 +71,7 @@ def test_a_mask_cannot_stand_in_for_the_rows_of_a_minibatch():
 
 @pytest.mark.parametrize("scale_rewards", [False, True])
 def test_the_textbooks_multiplier_is_in_the_tasks_units_whatever_the_critics_learn(scale_rewards):
-    config = ALGORITHMS["sac-lag"].config(lagrange_rule="textbook", lagrange_init=3, scale_rewards=scale_rewards)
+    config = ONLINE_ALGORITHMS["sac-lag"].config(lagrange_rule="textbook", lagrange_init=3, scale_rewards=scale_rewards)
     algorithm = SAC(config, SPEC)
     algorithm.signal_scale.variance = np.array([4.0, 25.0])
     algorithm.begin_epoch()

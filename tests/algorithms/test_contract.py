@@ -6,9 +6,9 @@ import torch
 from gymnasium import spaces
 
 from rl_mpi import UsageError, fit, load_policy
-from rl_mpi.algorithms.registry import ALGORITHMS
 from rl_mpi.runs.logs.progress import as_row
 from tests.helpers import (
+    ONLINE_ALGORITHMS,
     actions_of,
     build,
     leaves,
@@ -22,16 +22,16 @@ from tests.helpers import (
     whole_state,
 )
 
-ONE_OF_EACH_CLASS = {entry.algorithm: alg for alg, entry in ALGORITHMS.items()}.values()
+ONE_OF_EACH_CLASS = {entry.algorithm: alg for alg, entry in ONLINE_ALGORITHMS.items()}.values()
 ONE_OF_EACH_FAMILY = "ppo-lag", "cpo", "impala", "sac-lag", "maddpg-pid", "mappo"
 
 
 def algorithms(quick):
-    return pytest.mark.parametrize("alg", [alg if alg in quick else slow(alg) for alg in ALGORITHMS])
+    return pytest.mark.parametrize("alg", [alg if alg in quick else slow(alg) for alg in ONLINE_ALGORITHMS])
 
 
 every_algorithm = algorithms(quick=ONE_OF_EACH_CLASS)
-CONSTRAINED = [alg for alg, entry in ALGORITHMS.items() if "cost_penalty" not in entry.config.model_fields]
+CONSTRAINED = [alg for alg, entry in ONLINE_ALGORITHMS.items() if "cost_penalty" not in entry.config.model_fields]
 
 
 @pytest.mark.slow_after(6)
@@ -70,7 +70,7 @@ def test_a_run_saves_the_policy_that_it_trained(alg, tmp_path):
 
 @every_algorithm
 def test_discrete_actions_and_two_costs_train(alg):
-    discrete = {} if ALGORITHMS[alg].config.multi_agent else {"env": "tests.tasks:DiscreteDrift"}
+    discrete = {} if ONLINE_ALGORITHMS[alg].config.multi_agent else {"env": "tests.tasks:DiscreteDrift"}
     algorithm = build(small(alg, **discrete, env_kwargs={"costs": 2}))
     before = weights(algorithm.actor)
     rows = [as_row(loop_of(algorithm).train_epoch()) for _ in range(3)]

@@ -12,9 +12,10 @@ from rl_mpi.algorithms.config import RunConfig
 from rl_mpi.algorithms.registry import ALGORITHMS, parse_config
 from rl_mpi.config.resolver import resolve
 from rl_mpi.constraints.claim import ClaimOptions
+from rl_mpi.datasets.options import DatasetOptions
 from tests.algorithms.test_extending import PARTS
 from tests.envs.test_holding import LEDGER
-from tests.helpers import build, loop_of, slow, small, weights
+from tests.helpers import ONLINE_ALGORITHMS, build, loop_of, slow, small, weights
 
 UNSET = object()
 
@@ -173,13 +174,13 @@ CHANGES = {
 
 FOR_ONE_AGENT = "constraint", "shared_weights", "vf_coef", "cost_head", "goal_ends_bootstrap"
 TESTED_ELSEWHERE = {"compiled_update", "cost_limit_range", "num_learners", "optimizer_kwargs", *PARTS} - {"optimizer"}
-TESTED_ELSEWHERE |= ClaimOptions.model_fields.keys()
+TESTED_ELSEWHERE |= ClaimOptions.model_fields.keys() | DatasetOptions.model_fields.keys()
 
 
 def cases():
     """Each option once for each class of algorithm, and a multiplier's once: they all weigh its value alike."""
     first = {}
-    for alg, entry in ALGORITHMS.items():
+    for alg, entry in ONLINE_ALGORITHMS.items():
         for name in entry.config.model_fields.keys() - RunConfig.model_fields.keys() - TESTED_ELSEWHERE:
             if name in FOR_ONE_AGENT and entry.config.multi_agent:
                 continue

@@ -6,12 +6,13 @@ import pytest
 from gymnasium import spaces
 
 from rl_mpi import UsageError, fit, load_policy
-from rl_mpi.algorithms.registry import ALGORITHMS
 from rl_mpi.experience.rollout import Transition
-from tests.helpers import build, leaves, loop_of, restore, small, trained, whole_state
+from tests.helpers import ONLINE_ALGORITHMS, build, leaves, loop_of, restore, small, trained, whole_state
 
 COUNTER = {"env": "tests.tasks:Counter", "env_kwargs": {"cost": 1}, "max_ep_len": 4, "cost_limit": 2}
-ONE_OF_EACH = {entry.algorithm: alg for alg, entry in ALGORITHMS.items() if not entry.config.multi_agent}.values()
+ONE_OF_EACH = {
+    entry.algorithm: alg for alg, entry in ONLINE_ALGORITHMS.items() if not entry.config.multi_agent
+}.values()
 
 
 def four_steps(**options):

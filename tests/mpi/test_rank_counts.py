@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from rl_mpi import Stopped, evaluate_controller, fit
+from rl_mpi import Stopped, evaluate_controller, fit, load_policy
 from rl_mpi.algorithms.off_policy.base import OffPolicyAlgorithm
 from rl_mpi.algorithms.on_policy.base import OnPolicyAlgorithm
 from rl_mpi.mpi_tools import Group, ReplicaError, job
@@ -16,8 +16,12 @@ from rl_mpi.policies.saved import snapshot
 from rl_mpi.runs.evaluation.evaluate import evaluate_run
 from rl_mpi.runs.evaluation.options import EvaluationConfig
 from rl_mpi.runs.logs.progress import as_row
+from rl_mpi.runs.storage.config_file import Start
+from rl_mpi.runs.training import launch
+from rl_mpi.runs.training.job import JobOptions
 from rl_mpi.safety.ladder_delivery import LadderDelivery
 from tests.helpers import assert_close_states, build, family, leaves, loop_of, progress, slow, small, trained, weights
+from tests.logs import road_arrays, write_hdf5
 
 VARIATIONS = [
     {"controller": "tests.controllers:Integrating", "shield": True, "cost_limit": 2},
@@ -181,3 +185,17 @@ def test_environments_that_sit_out_steps_keep_the_ranks_in_step(group, shared_pa
     if "max_env_restarts" in options:
         group.sum(0)
         assert f"Restart {rows[-1]['EnvRestarts']} of 200" in (shared_path / "train.log").read_text()
+
+
+@pytest.mark.parametrize("alg", ["caps", "bc-safe", slow("td3-lag")])
+def test_a_data_set_gives_the_same_policy_on_any_number_of_ranks(alg, group, shared_path, monkeypatch):
+    monkeypatch.setattr("rl_mpi.runs.training.cloning.UPDATES", 20)
+    data = group.on_root(lambda: write_hdf5(shared_path / "road.h5", road_arrays()))
+    options = small(alg, env="tests.logs:Road", dataset=data, cost_limit=10, total_steps=64, steps_per_epoch=32)
+
+    def weights_after(group, name):
+        run = launch.start(Start(options, options), JobOptions(progress="quiet"), group, run_dir=shared_path / name)
+        return weights(load_policy(run)._actor)
+
+    together = weights_after(group, "together")
+    assert torch.allclose(together, weights_after(Group(), f"alone_{group.rank}"), atol=1e-4)

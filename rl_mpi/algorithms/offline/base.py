@@ -1,7 +1,8 @@
 """What the offline algorithms share: their options, and the way from a data set's batch to an update."""
 
 from abc import abstractmethod
-from typing import Annotated, ClassVar
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
@@ -24,8 +25,9 @@ from rl_mpi.networks.mlp import Activation, Initialisation
 
 LOWEST_STD = 0.01
 """Without a floor, the likelihood of an action that never varies would grow without bound."""
+_PLAYING_OPTIONS = "check_final_policy", "certify", "eval_episodes", "eval_freq", "video_freq"
 _ONLINE_OPTIONS = (
-    *("saute", "early_termination", "action_repeat", "stagger_episodes", "noise_free_envs", "goal_ends_bootstrap"),
+    *("saute", "early_termination", "stagger_episodes", "noise_free_envs", "goal_ends_bootstrap"),
     *("constraint", "cost_window", "init_from", "log_graph", "standardize_obs", "preset"),
 )
 
@@ -35,8 +37,6 @@ class OfflineConfig(ConstraintConfig, AlgorithmConfig):
     """Offline, the length of the run in updates."""
     steps_per_epoch: Count = 1000
     """Offline, the number of updates in an epoch."""
-    action_repeat: Annotated[Count, Field(le=1)] = 1
-    """It must be 1 offline, since a data set has an action for each step."""
     hidden_sizes: Widths = (128, 128)
     activation: Activation = "relu"
     weight_init: Initialisation = "kaiming_uniform"
@@ -49,6 +49,17 @@ class OfflineConfig(ConstraintConfig, AlgorithmConfig):
 
     recipes: ClassVar[Recipes] = (WITHOUT_TASK,)
     is_offline: ClassVar[bool] = True
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> Self:
+        config = super().parse(values, sources)
+        if not config.dataset:
+            raise UsageError(f"{config.alg} learns from recorded steps, so it needs --dataset.")
+        for name in (
+            name for name in _PLAYING_OPTIONS if values.get(name) and getattr(config, name) and not config.env
+        ):
+            raise UsageError(f"{flag(name)} plays episodes, so it needs --env.")
+        return config
 
     @property
     def epoch_unit(self) -> int:
@@ -70,10 +81,6 @@ class OfflineConfig(ConstraintConfig, AlgorithmConfig):
         self.refuse_changed(*_ONLINE_OPTIONS, because=f"in {self.alg}, which learns from a data set alone")
         if self.batch_size < ranks:
             raise UsageError(f"--batch-size {self.batch_size} leaves some of the {ranks} ranks no row; raise it.")
-        if not self.env:
-            plays = "check_final_policy", "certify", "eval_episodes", "eval_freq", "video_freq"
-            for name in (name for name in plays if getattr(self, name)):
-                raise UsageError(f"{flag(name)} plays episodes, so it needs --env.")
 
     def memory_needs(self, spec: TaskSpec, ranks: int) -> dict[str, int]:
         needs = super().memory_needs(spec, ranks)

@@ -34,7 +34,7 @@ class CAPSConfig(OfflineConfig):
     """A state's value is this expectile of its recorded actions' values. 0.5 is their mean, and near 1 their best."""
     advantage_weight: NonNegative = 1.0
     """A head weighs each recorded action by the exponential of this times its standardised advantage. 0 is cloning."""
-    n_step: Annotated[Count, Field(le=1000)] = 1
+    n_step: Annotated[Count, Field(le=1000)] = 5
     """The number of transitions of reward and cost in a critic's target, before it bootstraps."""
     tau: PositiveFraction = 0.02
     """The share of the way that the target networks move towards the online networks. 1 copies them."""
@@ -89,7 +89,9 @@ class CAPS(OfflineAlgorithm):
         inputs, members = plain.observation_size + plain.actions.size, TWINS * (1 + spec.num_costs)
         critic = ActionCritic(make_critic_network(config, inputs, members, plain.images))
         policy = make_stochastic_actor(config, plain, config.heads)
-        return SwitchingActor(plain, policy, critic, spec.budget.limit, config.cost_margin, config.gamma_c)
+        return SwitchingActor(
+            plain, policy, critic, spec.budget.limit, config.cost_margin, config.gamma_c, config.action_repeat
+        )
 
     def build(self) -> None:
         actor, spec = self.actor, self.spec

@@ -261,6 +261,11 @@ def _options_to_14(options: Options, retired: Options) -> None:
     _add(options, **{f"{name}_column": name for name in ("reward", "episode", "terminated", "truncated")})
 
 
+def _checkpoint_to_14(content: State) -> None:
+    if shield := content.get("algorithm", {}).get("replicated", {}).get("shield"):
+        shield["share_allowed"] = 1.0
+
+
 class _Migration(NamedTuple):
     options: Callable[[Options, Options], None] = lambda options, retired: None
     checkpoint: Callable[[State], None] = lambda content: None
@@ -299,7 +304,11 @@ _TO_VERSION = {
     ),
     12: _Migration(_options_to_12),
     13: _Migration(_options_to_13, new_rules="The cost key terminated counts a termination if info has no such entry."),
-    14: _Migration(_options_to_14),
+    14: _Migration(
+        _options_to_14,
+        _checkpoint_to_14,
+        new_rules="Under a shield, the price sees the cost that the policy would have alone.",
+    ),
 }
 FORMAT_VERSION = max(_TO_VERSION)
 

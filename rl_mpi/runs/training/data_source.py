@@ -1,5 +1,6 @@
 """Reading a run's --dataset, with its task or in place of one."""
 
+from dataclasses import replace
 from typing import NoReturn
 
 from rl_mpi.algorithms.config import AlgorithmConfig
@@ -12,7 +13,10 @@ from rl_mpi.mpi_tools import Group
 def read_dataset(config: AlgorithmConfig, task: Task | None, group: Group) -> tuple[Dataset, Task]:
     """Collective. Returns the data set and `task`, or without one, a task that has the data's spec and no simulator."""
     dataset = Dataset(config, task.spec if task else None, config.max_ep_len, group)
-    return dataset, task or Task(config.subject, dataset.summary.spec, _no_simulators)
+    if task and not config.is_offline:
+        return dataset, task
+    spec = dataset.summary.spec
+    return dataset, replace(task, spec=spec) if task else Task(config.subject, spec, _no_simulators)
 
 
 def _no_simulators(copies: int) -> NoReturn:

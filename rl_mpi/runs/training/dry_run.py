@@ -29,6 +29,8 @@ from rl_mpi.runs.training.warm_source import config_of_new_run, read_source
 from rl_mpi.tasks.loading import load_task
 from rl_mpi.tasks.options import TaskOptions
 
+_TASK_OPTIONS = {"env", "env_kwargs", "max_ep_len", *TaskOptions.model_fields}
+
 
 class DryRun:
     """Makes the checks that training would make at its start, for one run or for all the runs of a sweep.
@@ -77,15 +79,16 @@ class DryRun:
 
     def _task(self, config: AlgorithmConfig, job: JobOptions) -> Task:
         """Returns the config's task, which is loaded only the first time that it is asked for."""
-        key = config.model_dump_json(include={"env", "env_kwargs", "max_ep_len", *TaskOptions.model_fields})
+        key = config.model_dump_json(include=_TASK_OPTIONS)
         if key not in self._tasks and config.env:
             with ending_simulator_processes(), watchdog(job.env_timeout, "The dry run", config.env):
                 self._tasks[key] = load_task(config.env, config.env_kwargs, config.max_ep_len, options=config)
             self.warnings += self._tasks[key].warnings
-        return self._tasks[key] if config.env else self._data(config, None)[1]
+        task = self._tasks.get(key)
+        return task if task and not config.is_offline else self._data(config, task)[1]
 
     def _data(self, config: AlgorithmConfig, task: Task | None) -> tuple[Dataset, Task]:
-        key = f"{id(task)} {config.model_dump_json(include={'max_ep_len', *DatasetOptions.model_fields})}"
+        key = f"{config.is_offline} {config.model_dump_json(include={*_TASK_OPTIONS, *DatasetOptions.model_fields})}"
         if key not in self._datasets:
             self._datasets[key] = read_dataset(config, task, Group())
         return self._datasets[key]
