@@ -2,8 +2,8 @@
 
     python experiments/record.py SafetyPointGoal1-v0 data/goal
 
-The target stays at 5 for the first half of the run, and then rises by equal factors. At 25 moments of that second half,
-the exploring policy plays about 60,000 steps into an HDF5 file of its own.
+The target first falls from 100 to 5, because a Hopper that starts at 5 only learns to stand. It rises again in the
+second half of the run, at 25 moments of which the exploring policy plays about 60,000 steps into an HDF5 file.
 """
 
 import math
@@ -21,7 +21,7 @@ TRAINING_STEPS, STAGES, STEPS_OF_STAGE = 6_144_000, 25, 60_000
 
 class MovingLimit(PPO):
     def after_epoch(self):
-        self.constraint.target = np.array([LOWEST * (HIGHEST / LOWEST) ** max(2 * self.progress - 1, 0)])
+        self.constraint.target = np.array([LOWEST * (HIGHEST / LOWEST) ** abs(2 * self.progress - 1)])
 
 
 if __name__ == "__main__":
