@@ -42,7 +42,7 @@ nav:
       - tutorial.md
       - choosing.md
   - Tasks: [tasks.md, built-in-tasks.md]
-  - Training: [training.md, controllers.md, clusters.md, troubleshooting.md]
+  - Training: [training.md, controllers.md, offline.md, clusters.md, troubleshooting.md]
   - Algorithms: [constraints.md, limit-range.md, on-policy.md, off-policy.md, multi-agent.md]
   - Results: [evaluation.md, studies.md, benchmarks.md]
   - Reference: [options.md, extending.md, api.md, architecture.md, upgrading.md, contributing.md]

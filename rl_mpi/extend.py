@@ -10,6 +10,8 @@ from rl_mpi.algorithms.off_policy.cvpo import CVPO, CVPOConfig
 from rl_mpi.algorithms.off_policy.ddpg import DDPG, DDPGPER, DDPGConfig, DDPGPERConfig
 from rl_mpi.algorithms.off_policy.sac import SAC, SACConfig
 from rl_mpi.algorithms.off_policy.td3 import TD3, TD3Config
+from rl_mpi.algorithms.offline.bc_safe import BCSafe, BCSafeConfig
+from rl_mpi.algorithms.offline.caps import CAPS, CAPSConfig
 from rl_mpi.algorithms.on_policy.base import episode_cost_advantage
 from rl_mpi.algorithms.on_policy.c_trpo import CTRPO, CTRPOConfig
 from rl_mpi.algorithms.on_policy.cpo import CPO, CPOConfig, keeps_constraints
@@ -51,6 +53,7 @@ from rl_mpi.optim.optimisers import Optimiser
 
 __all__ = [
     "APPO",
+    "CAPS",
     "CPO",
     "CRPO",
     "CTRPO",
@@ -75,7 +78,10 @@ __all__ = [
     "TD3",
     "TRPO",
     "APPOConfig",
+    "BCSafe",
+    "BCSafeConfig",
     "Batch",
+    "CAPSConfig",
     "CPOConfig",
     "CRPOConfig",
     "CTRPOConfig",

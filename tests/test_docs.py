@@ -101,3 +101,9 @@ def test_a_wheel_holds_the_whole_package_and_trains_outside_the_checkout(tmp_pat
 def test_the_page_on_controllers(tmp_path):
     follow("docs/controllers.md", tmp_path)
     assert len(list(tmp_path.glob("runs/**/evaluation.json"))) == 3
+
+
+@pytest.mark.slow
+def test_the_page_on_logs(tmp_path):
+    follow("docs/offline.md", tmp_path)
+    assert len(list(tmp_path.glob("runs/**/config.json"))) == 5

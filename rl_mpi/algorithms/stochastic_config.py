@@ -5,7 +5,7 @@ from typing import ClassVar
 from rl_mpi.algorithms.config import AlgorithmConfig
 from rl_mpi.config.formulas import Recipes
 from rl_mpi.config.options import Fraction, NonNegative, Positive
-from rl_mpi.config.recipes import DISCRETE_ACTIONS, SHORT_EPISODES, STEERED_POLICY
+from rl_mpi.config.recipes import CLONED, DISCRETE_ACTIONS, SHORT_EPISODES, STEERED_POLICY
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
 from rl_mpi.networks.memory import MemoryConfig
@@ -46,7 +46,7 @@ class StochasticConfig(MemoryConfig, AlgorithmConfig):
     every sample is clipped to the same action, so nothing else would bring the mean back."""
 
     cost_options = (*AlgorithmConfig.cost_options, "lam_c")
-    recipes: ClassVar[Recipes] = STEERED_POLICY, SHORT_EPISODES, DISCRETE_ACTIONS
+    recipes: ClassVar[Recipes] = STEERED_POLICY, SHORT_EPISODES, DISCRETE_ACTIONS, CLONED
 
     @property
     def steps_in_sequence(self) -> int:

@@ -171,6 +171,14 @@ LONG_EPISODES = Recipe(
     {"gamma": 0.995, "init_std": 0.7, "init_min_std": 0.6, "std_fade": 0.5},
 )
 
+# The noise that it takes to find a gait would make a cloned robot fall.
+CLONED = Recipe(
+    "cloned",
+    "there is a `--dataset`, and the actions are continuous",
+    lambda run: run["dataset"] and not run.spec.actions.discrete,
+    {"init_std": 0.2, "init_min_std": 0.0},
+)
+
 # A robot that has learned to stand must find its gait before the noise fades, which takes many updates.
 SINGLE_STEPS = Recipe(
     "single steps",

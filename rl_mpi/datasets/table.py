@@ -17,7 +17,8 @@ from rl_mpi.datasets.steps import NUMBERS_IN_BLOCK, Ending, Steps
 from rl_mpi.envs.holding import LONGEST_HOLD
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
-from rl_mpi.mpi_tools import Group, RunningMoments
+from rl_mpi.mpi_tools import Group
+from rl_mpi.networks.normalisers import SignalScale
 
 MOST_OPTIONS = 1000
 """Without a task, an action of integers is a choice among at most so many options."""
@@ -37,8 +38,8 @@ class Summary(NamedTuple):
     terminated: np.ndarray
     """These four have a row for each episode."""
     observation_moments: State
-    signal_size: np.ndarray
-    """The root mean square of the reward, and of each cost."""
+    signal_scale: np.ndarray
+    """The spread of a step's reward, and of each of its costs."""
     digest: str
 
     @property
@@ -53,7 +54,7 @@ class Table:
     def __init__(self, options: DatasetOptions, spec: TaskSpec | None, time_limit: int | None) -> None:
         self._offset = np.array(spec.observation_offset or 0) if spec else 0
         self._rows = 0
-        self._moments: dict[str, RunningMoments] = {}
+        self._moments: dict[str, SignalScale] = {}
         self._action_range: np.ndarray | None = None
         self._endings: dict[int, int] = {}
         """For the last row of each episode, how that ends."""
@@ -89,7 +90,7 @@ class Table:
             files[name].write(part.astype(np.float32).tobytes())
             files[name].flush()
         for name in "observation", "signal":
-            self._moments.setdefault(name, RunningMoments(parts[name].shape[1])).update(parts[name], Group())
+            self._moments.setdefault(name, SignalScale(parts[name].shape[1])).update(parts[name], Group())
         seen = actions if self._action_range is None else np.vstack([self._action_range, actions])
         self._action_range, self._action_shape = np.array([seen.min(axis=0), seen.max(axis=0)]), steps.actions.shape[1:]
         self._endings |= {self._rows + row: steps.endings[row] for row in np.flatnonzero(steps.endings).tolist()}
@@ -145,7 +146,7 @@ class Table:
         digest = hashlib.sha256()
         for array in *self.arrays.values(), self.lengths, self.usable, self.terminated:
             digest.update(array.data)
-        signals, moments = self.arrays["signal"], self._moments["signal"]
+        signals = self.arrays["signal"]
         spans = zip(self.starts, self.starts + self.lengths, strict=True)
         sums = np.array([signals[start:stop].sum(axis=0, dtype=np.float64) for start, stop in spans])
         return Summary(
@@ -157,6 +158,6 @@ class Table:
             self.lengths,
             self.terminated,
             self._moments["observation"].state_dict(),
-            np.sqrt(moments.variance + moments.mean**2),
+            self._moments["signal"].scale.numpy(),
             digest.hexdigest(),
         )

@@ -38,7 +38,8 @@ class ReplayLoop(OnlineLoop):
         explores = collector.explores.numpy()
         for noise in collector.noise(config.transitions_per_env).numpy():
             is_warming_up = self._steps < config.warmup_steps
-            transitions.append(self._step(noise if is_warming_up else noise * explores, at_random=is_warming_up))
+            at_random = is_warming_up and not config.dataset  # A clone has better actions to show the critics.
+            transitions.append(self._step(noise if at_random else noise * explores, at_random=at_random))
             if is_warming_up and self._steps >= config.warmup_steps:  # So that even the first update has statistics.
                 algorithm.update_statistics(transitions)
                 transitions = []

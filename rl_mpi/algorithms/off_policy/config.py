@@ -56,7 +56,7 @@ class OffPolicyConfig(CriticDecayConfig, AlgorithmConfig):
     n_step: Annotated[Count, Field(le=1000)] = 1
     """The number of transitions of reward and cost in a critic's target, before it bootstraps."""
     warmup_steps: Natural = 1000
-    """The number of environment steps with uniformly random actions before the first update."""
+    """The number of environment steps before the first update. Without a --dataset, their actions are random."""
     updates_per_step: Positive = 0.5
     """The number of updates for each environment step, where steps are counted over all ranks."""
     policy_delay: Count = 1

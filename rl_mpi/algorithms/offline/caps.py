@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from rl_mpi.algorithms.offline.base import LOWEST_STD, OfflineAlgorithm, OfflineConfig, make_stochastic_actor
-from rl_mpi.config.options import Count, NonNegative, PositiveFraction, ProperFraction
+from rl_mpi.config.options import Count, Fraction, NonNegative, PositiveFraction, ProperFraction
 from rl_mpi.datasets.dataset import Drawing
 from rl_mpi.datasets.table import Summary
 from rl_mpi.envs.task import TaskSpec
@@ -28,6 +28,7 @@ class CAPSConfig(OfflineConfig):
     stock_name = "caps"
     switches = True
 
+    gamma: Fraction = 0.997  # With 0.99, a robot that lunges and falls looks as good as one that stays up.
     heads: Annotated[Count, Field(ge=2, le=64)] = 4
     """How many policies there are to switch between, from the one for the reward to the one against the costs."""
     expectile: Annotated[ProperFraction, Field(ge=0.5)] = 0.8
@@ -59,7 +60,8 @@ class CAPS(OfflineAlgorithm):
     def update(self, sample: Sample) -> Metrics:
         config, actor, rows = self.config, self.actor, sample.num_rows
         with torch.no_grad():  # All values are [signal, row].
-            target = (sample.signal / actor.units).T + sample.discount.T * self.critic(sample.next_observation)[..., 0]
+            signal = (sample.signal - (1 - sample.discount) * self._usual_value) / actor.units
+            target = signal.T + sample.discount.T * self.critic(sample.next_observation)[..., 0]
             action_value = pessimistic(self.target_critic.network(sample.observation, sample.action))
         advantage = action_value - self.critic(sample.observation)[..., 0]
         value_loss = expectile_loss(advantage, expectile=config.expectile).mean()
@@ -105,9 +107,11 @@ class CAPS(OfflineAlgorithm):
 
     def prepare(self, data: Summary) -> Drawing:
         drawing = super().prepare(data)._replace(n_step=self.config.n_step)
-        # In these units a value is of the order 1, whatever the task's units and the horizon.
+        # The critics learn how far a value lies from the usual one, in units in which that is of the order 1.
         steps = 1 / np.maximum(1 - drawing.gamma, 1 / data.horizon)
-        units = np.where(data.signal_size > 0, data.signal_size, 1) * np.sqrt(steps)
+        self._usual_value = torch.zeros_like(self.actor.units)
+        self._usual_value[0] = steps[0] * data.returns.sum() / data.steps
+        units = data.signal_scale * np.sqrt(steps)
         self.actor.units.copy_(torch.tensor([units[0], *-units[1:]]))
         self.actor.horizon.fill_(data.horizon)
         return drawing

@@ -9,6 +9,7 @@ from rl_mpi.config.formulas import Recipes
 from rl_mpi.config.options import Count, Fraction, NonNegative, Positive
 from rl_mpi.config.recipes import (
     BATCHED,
+    CLONED,
     EARLY_ENDS,
     GOALS,
     LONG_EPISODES,
@@ -50,6 +51,7 @@ class PPOConfig(ClippedConfig):
         BATCHED,
         EARLY_ENDS,
         LONG_EPISODES,
+        CLONED,
         SINGLE_STEPS,
         PPO_HELD,
         GOALS,

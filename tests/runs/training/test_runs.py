@@ -16,7 +16,7 @@ def test_the_config_records_options_apart_from_provenance(tmp_path):
     run(tmp_path, seed=3)
     config = json.loads((tmp_path / "config.json").read_text())
     assert (config["options"]["seed"], config["options"]["cost_limit"]) == (3, [0.5])
-    assert (config["provenance"]["format_version"], config["provenance"]["ranks"]) == (13, 1)
+    assert (config["provenance"]["format_version"], config["provenance"]["ranks"]) == (14, 1)
     assert "torch" in config["provenance"]["versions"]
 
 
