@@ -15,7 +15,6 @@ class Road(gymnasium.Env):
 
     observation_space = gymnasium.spaces.Box(-1, LENGTH, (2,))
     action_space = gymnasium.spaces.Box(0, 2, (1,))
-    max_episode_steps = LENGTH
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -31,6 +30,14 @@ class Road(gymnasium.Env):
         return self._observe(), speed, self.time == LENGTH, False, {"cost": speed**2}
 
 
+class EndlessRoad(Road):
+    """Its episodes are cut off, and it does not show the time."""
+
+    def step(self, action):
+        observation, reward, ended, _, info = super().step(action)
+        return observation * np.float32([0, 1]), reward, False, ended, info
+
+
 class GearedRoad(Road):
     action_space = gymnasium.spaces.Discrete(3)
 
@@ -41,7 +48,7 @@ def road_arrays(episodes=40, env=None, seed=0):
     for number in range(episodes):
         observation, usual = env.reset(seed=number)[0], rng.uniform(0, 2)
         for _ in range(LENGTH):
-            speed = np.clip(usual + 0.3 * rng.standard_normal(1), 0, 2).astype(np.float32)
+            speed = np.clip(usual + 0.3 * rng.standard_normal(1), 0.02, 1.98).astype(np.float32)
             action = round(speed[0]) if isinstance(env, GearedRoad) else speed
             following, reward, terminated, truncated, info = env.step(action)
             rows.append((observation, action, reward, info["cost"], following, terminated, truncated))

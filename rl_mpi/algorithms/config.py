@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import torch
 from pydantic import BeforeValidator, Field
 
+from rl_mpi.algorithms.combinations import check_controller, check_dataset, check_range
 from rl_mpi.config.formulas import Recipes
 from rl_mpi.config.options import (
     Count,
@@ -35,9 +36,8 @@ from rl_mpi.constraints.config import (
     limits_tail,
     require_limit,
     require_one_per_cost,
-    uses_price,
 )
-from rl_mpi.datasets.options import CSV_OPTIONS, DatasetOptions
+from rl_mpi.datasets.options import DatasetOptions
 from rl_mpi.envs.holding import LONGEST_HOLD
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
@@ -317,57 +317,12 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, ClaimOptions, DatasetOptio
                     f"--track {tracker} needs that library: run `pip install {tracker}`, or pass --track none."
                 )
         self._check_cost_options(spec)
-        self._check_controller(spec)
-        self._check_dataset(spec)
-
-    def _check_dataset(self, spec: TaskSpec) -> None:
-        if not self.dataset:
-            self.refuse_changed(*CSV_OPTIONS, "cost_columns", because="without --dataset")
-            return
-        obstacles = {
-            "a team": spec.multi_agent,
-            "action masks": spec.masked,
-            "--cost-limit-range": limit_range(self),
-            "--recurrent": getattr(self, "recurrent", None),
-            "--saute, or --constraint chance or cvar": self.saute or limits_tail(self),
-        }
-        for obstacle in filter(obstacles.get, obstacles):
-            raise UsageError(f"A data set holds single steps of one agent's task, and does not work with {obstacle}.")
-
-    def _check_controller(self, spec: TaskSpec) -> None:
-        if not self.controller:
-            self.refuse_changed("correction", "shield", because="without --controller")
-        elif self.correction and (spec.actions.discrete or not spec.actions.bounded):
-            raise UsageError(
-                f"Training from --controller corrects its actions by a share of their range, so it needs a Box with "
-                f"finite bounds, and not {spec.action_space}. `rl-mpi evaluate --controller` can still score it."
-            )
-        if self.shield:
-            require_limit(spec.num_costs, self.cost_limit, needed_by="--shield")
-            if self.saute or self.early_termination or not all(self.cost_limit or ()):
-                raise UsageError(
-                    "--shield needs limits above 0, and takes the place of --saute and --early-termination."
-                )
-
-    def _check_range(self, spec: TaskSpec) -> None:
-        obstacles = {
-            "a team": spec.multi_agent,
-            "--controller": self.controller,
-            f"the {spec.num_costs} costs of {self.env}": spec.num_costs > 1,
-            "--constraint chance or cvar": limits_tail(self),
-            "--saute or --early-termination": self.saute or self.early_termination,
-            "--lagrange-rule textbook or a --multiplier": not uses_price(self),
-            "--no-check-final-policy": not self.is_testing,
-        }
-        for obstacle in filter(obstacles.get, obstacles):
-            raise UsageError(
-                f"--cost-limit-range does not work with {obstacle}. It moves a price on the mean of one cost of one "
-                "agent, and then tests the policies. Train a run for each limit instead, as a sweep does."
-            )
+        check_controller(self, spec)
+        check_dataset(self, spec)
 
     def _check_cost_options(self, spec: TaskSpec) -> None:
         if limit_range(self):
-            self._check_range(spec)
+            check_range(self, spec)
         if self.cost_limit:
             require_one_per_cost("--cost-limit", self.cost_limit, spec.num_costs)
         if self.saute or self.early_termination:

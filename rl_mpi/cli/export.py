@@ -18,7 +18,7 @@ class ExportCommand(CheckpointOptions):
     """The options of `rl-mpi export`."""
 
     out: Path | None = None
-    """The ONNX file to write. If unset, it is policy.onnx in the run directory."""
+    """The ONNX file to write. If unset, it is the run's policy.onnx, or with --cost-limit 5, its policy_5.onnx."""
 
 
 def export(arguments: Sequence[str], group: Group) -> int:
@@ -28,7 +28,8 @@ def export(arguments: Sequence[str], group: Group) -> int:
     saved = load_saved_policy(run, command.checkpoint, group).for_limit(command.cost_limit)
     if command.out is None:
         run.require_writable("Export to another place with --out FILE.onnx.")
-    path = (command.out or run.path / "policy.onnx").expanduser()
+    limits = command.cost_limit if command.cost_limit and saved.serves_other_limits else ()
+    path = (command.out or run.path / f"policy{''.join(f'_{limit:g}' for limit in limits)}.onnx").expanduser()
     export_onnx(saved, path, stochastic=command.stochastic)
     print(f"Wrote {path}")
     if controller := saved.config.controller:

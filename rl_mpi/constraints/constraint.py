@@ -66,7 +66,7 @@ class Constraint:
         self._total_steps = getattr(config, "total_steps", 0)
         self.test_share = TEST_SHARE_OF_RANGE if limit_range(config) else TEST_SHARE
         self.share_unshielded = 1.0
-        """Costs are divided by this, so that the policy learns to keep the limit without a shield's help."""
+        """A mean cost is divided by this, so that the policy learns to keep the limit without a shield's help."""
         self._has_price, self._aims_at_test = uses_price(config), True
         self.claim = None
         """What the test at the end of the run is to show, if there is one."""
@@ -234,7 +234,8 @@ class Constraint:
         multiplier.steer(returns, costs, elapsed, progress=progress, due_to_noise=due_to_noise, lengthening=lengthening)
 
     def _costs_of(self, episodes: Episodes) -> np.ndarray:
-        return self.statistic.of_episodes(episodes.costs / self.share_unshielded)
+        share = self.share_unshielded if self.statistic.kind == "mean" else 1
+        return self.statistic.of_episodes(episodes.costs / share)
 
     def metrics(self) -> Metrics:
         """The log's columns on the constraint."""

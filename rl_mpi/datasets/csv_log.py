@@ -89,22 +89,23 @@ class _Log:
         markers = [getattr(options, name) for name in _MARKERS]
         needed = [*options.observation_columns, *self._outcome]
         needed += [column for name, column in zip(_MARKERS, markers, strict=True) if not options.has_default(name)]
-        self._header_line, delimiter, self._header = self._find_header(file, needed)
+        self._header_line, delimiter, self._header = self._find_header(file, needed, markers)
         self._reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
-        names = [name.casefold() for name in self._header]
         for column in (column for column in needed + markers if self._header.count(column) > 1):
             raise UsageError(f"{path}, line {self._header_line}: two columns are called {column}; rename one.")
-        self._places = {column: self._header.index(column) for column in needed}
-        # A marker that is missed would silently join episodes, so its case does not matter.
-        self._places |= {own: names.index(own.casefold()) for own in {*markers} - {*needed} if own.casefold() in names}
+        self._places = {column: self._header.index(column) for column in needed + markers if column in self._header}
 
-    def _find_header(self, file: IO[str], needed: list[str]) -> tuple[int, str, list[str]]:
+    def _find_header(self, file: IO[str], needed: list[str], markers: list[str]) -> tuple[int, str, list[str]]:
         """The header is the first line in which some delimiter separates all the columns that the options name."""
         nearest: list[str] = []
+        spellings = {column.casefold(): column for column in needed + markers}
         for number, line in enumerate(islice(file, LINES_ABOVE_HEADER + 1), start=1):
             for delimiter in DELIMITERS:
                 cells = next(csv.reader([line.lstrip("# ")], delimiter=delimiter, skipinitialspace=True), [])
                 names = [cell.strip() for cell in cells]
+                # Case matters only where it tells two columns apart, as with T and t.
+                unmatched = {key: column for key, column in spellings.items() if column not in names}
+                names = [name if name in needed else unmatched.get(name.casefold(), name) for name in names]
                 if {*needed} <= {*names}:
                     return number, delimiter, names
                 nearest = max(nearest, names, key=lambda names: len({*needed} & {*names}))

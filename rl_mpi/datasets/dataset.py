@@ -22,6 +22,8 @@ class Drawing(NamedTuple):
     episodes: np.ndarray
     """[episode]: whether the steps of each are drawn."""
     batch_size: int
+    action_repeat: int
+    """How many steps a transition spans. It begins at a multiple of that within its episode."""
     n_step: int
     gamma: np.ndarray
     """[signal]: the discount of the reward, and of each cost."""
@@ -32,7 +34,7 @@ class Dataset:
 
     def __init__(self, options: DatasetOptions, spec: TaskSpec | None, max_ep_len: int | None, group: Group) -> None:
         def read() -> Summary:
-            self._table = Table(options, spec, spec.max_ep_len if spec else max_ep_len)
+            self._table = Table(options, spec, max_ep_len)
             return self._table.summary
 
         self.summary = group.on_root(read)
@@ -53,7 +55,7 @@ class Dataset:
     def _draw(self, drawing: Drawing, shape: tuple[int, int], rng: np.random.Generator) -> list[np.ndarray]:
         """The parts of a `Sample`, each with the leading axes `shape`."""
         table, arrays = self._table, self._table.arrays
-        repeat = self.summary.spec.action_repeat
+        repeat = drawing.action_repeat
         decisions = -(-table.usable // repeat) * drawing.episodes
         stops = np.cumsum(decisions)
         numbers = rng.integers(stops[-1], size=math.prod(shape))

@@ -69,6 +69,8 @@ def _checked(steps: Steps, sizes: dict[str, tuple[int, str]], spec: TaskSpec | N
         array = getattr(steps, name)
         parts[name] = rows = array.reshape(len(array), array[0].size).astype(np.float64)
         size, source = sizes.setdefault(name.removeprefix("next_"), (rows.shape[1], "earlier steps have"))
+        if not (rows.shape[1] or name == "costs"):
+            raise UsageError(f"{steps.place(0)}: the {name} are empty.")
         if rows.shape[1] != size:
             raise UsageError(f"{steps.place(0)}: the {name} have {rows.shape[1]} entries, and {source} {size}.")
         if not (is_finite := np.abs(rows) <= _LARGEST).all():

@@ -22,6 +22,8 @@ from rl_mpi.networks.normalisers import SignalScale
 
 MOST_OPTIONS = 1000
 """Without a task, an action of integers is a choice among at most so many options."""
+FEWEST_DECISIONS = 10
+"""With fewer in an episode, actions that stay the same are a step test or a schedule, and not a hold."""
 
 
 class Summary(NamedTuple):
@@ -31,7 +33,7 @@ class Summary(NamedTuple):
     """The task's, or without one, what the data shows. Its `action_repeat` is always that of the data."""
     steps: int
     horizon: int
-    """The time limit, or else the length of the longest episode."""
+    """The time limit, or else the length that only the episodes with a tenth of the steps exceed."""
     returns: np.ndarray
     costs: np.ndarray
     lengths: np.ndarray
@@ -49,9 +51,10 @@ class Summary(NamedTuple):
 
 
 class Table:
-    """Reads and checks all files. An episode is cut wherever it reaches `time_limit`."""
+    """Reads and checks all files. With `max_ep_len`, the time limit cuts a longer episode into several."""
 
-    def __init__(self, options: DatasetOptions, spec: TaskSpec | None, time_limit: int | None) -> None:
+    def __init__(self, options: DatasetOptions, spec: TaskSpec | None, max_ep_len: int | None) -> None:
+        time_limit = spec.max_ep_len if spec else max_ep_len
         self._offset = np.array(spec.observation_offset or 0) if spec else 0
         self._rows = 0
         self._moments: dict[str, SignalScale] = {}
@@ -67,16 +70,25 @@ class Table:
                     self._endings.setdefault(self._rows - 1, Ending.TRUNCATED)
             except OSError as error:
                 raise UsageError(f"Cannot copy the data to {tempfile.gettempdir()}: {error}. Set TMPDIR.") from error
-            self._cut_episodes(time_limit)
+            self._cut_episodes(max_ep_len and time_limit)
             if not self.usable.any():
                 raise UsageError(f"--dataset {options.dataset} holds no step whose next observation is known.")
+            is_one_stretch = len(self.lengths) == 1 and not self.terminated[0]
+            if self.lengths.max() > time_limit if time_limit else is_one_stretch:
+                raise UsageError(
+                    f"--dataset {options.dataset} has a stretch of {self.lengths.max():,} steps in which no episode "
+                    f"ends{f', and the time limit is {time_limit}' * bool(time_limit)}. In a CSV log, name the ends "
+                    "with --episode-column or --terminated-column. Cut a continuous log with --max-ep-len."
+                )
             # A mapping outlives its file, which the system deletes however the process ends.
             self.arrays = {
                 name: np.asarray(np.memmap(file, np.float32, "r")).reshape(self._rows, -1)
                 for name, file in files.items()
             }
-        spec = replace(spec or self._spec_of_data(time_limit), action_repeat=self._action_repeat())
-        self.summary = self._summarise(spec, time_limit)
+        lengths = np.sort(self.lengths)
+        horizon = time_limit or int(lengths[np.searchsorted(lengths.cumsum(), 0.9 * self._rows)])
+        spec = replace(spec or self._spec_of_data(time_limit), action_repeat=self._action_repeat(horizon))
+        self.summary = self._summarise(spec, horizon)
 
     def _append(self, steps: Steps, files: dict[str, IO[bytes]]) -> None:
         actions = steps.actions.reshape(len(steps.actions), -1)
@@ -111,7 +123,7 @@ class Table:
         self.usable = self.lengths - (kinds == Ending.UNSEEN)
         self._endings.clear()
 
-    def _action_repeat(self) -> int:
+    def _action_repeat(self, horizon: int) -> int:
         """The largest K for which actions change only at every K-th step of an episode.
 
         In between, an action is no decision. If it shows in the observation, a clone would learn to copy it.
@@ -122,7 +134,7 @@ class Table:
             changes = start + np.flatnonzero((block[1:] != block[:-1]).any(axis=1))
             steps = changes - self.starts[np.searchsorted(self.starts, changes, side="right") - 1]
             repeat = int(np.gcd.reduce(steps, initial=repeat))
-        return repeat if 1 <= repeat <= LONGEST_HOLD else 1
+        return repeat if 1 <= repeat <= min(horizon / FEWEST_DECISIONS, LONGEST_HOLD) else 1
 
     def _spec_of_data(self, time_limit: int | None) -> TaskSpec:
         """A policy then never leaves the range of the recorded actions."""
@@ -142,7 +154,7 @@ class Table:
         features, signals = (self.arrays[name].shape[1] for name in ("observation", "signal"))
         return TaskSpec(spaces.Box(-np.inf, np.inf, (features,)), action_space, signals - 1, max_ep_len=time_limit)
 
-    def _summarise(self, spec: TaskSpec, time_limit: int | None) -> Summary:
+    def _summarise(self, spec: TaskSpec, horizon: int) -> Summary:
         digest = hashlib.sha256()
         for array in *self.arrays.values(), self.lengths, self.usable, self.terminated:
             digest.update(array.data)
@@ -152,7 +164,7 @@ class Table:
         return Summary(
             spec,
             self._rows,
-            time_limit or int(self.lengths.max()),
+            horizon,
             sums[:, 0],
             sums[:, 1:],
             self.lengths,

@@ -9,12 +9,12 @@ import torch
 from rl_mpi.core.state import SavedAttributes
 from rl_mpi.networks.correcting import FADE, authority
 
-AIM = 0.9
-"""The episodes are to cost at most this share of the limit, on average."""
+AIM, EPISODES = 0.9, 200
+"""The mean cost of so many episodes is to stay within this share of the limit, by two standard errors."""
 GAIN = 0.2
 """The reserve moves by this times its error, in an epoch in which every environment ends an episode."""
-LEAST_ALLOWED = 0.1
-"""A policy that acts less than this says too little about its own cost."""
+LEAST_ALLOWED = 0.5
+"""If the policy acts less than this, the cost says more about the controller than about the policy."""
 
 
 class Shield(SavedAttributes):
@@ -30,7 +30,7 @@ class Shield(SavedAttributes):
         self._limit, self._num_envs = np.array(limit), num_envs
         self.reserve = np.ones(len(limit))
         self.share_allowed = 1.0
-        """The share of its corrections that the policy could make in the last epoch."""
+        """The share of its corrections that the policy could make in the last epoch, or `LEAST_ALLOWED`."""
 
     def authority(self, observation: np.ndarray) -> np.ndarray:
         """[env, 1]: the share of its correction that the policy may make."""
@@ -39,6 +39,7 @@ class Shield(SavedAttributes):
 
     def update(self, costs: np.ndarray, withheld: float) -> None:
         """Moves the reserve, given the [episode, cost] totals of the episodes that have ended in the last epoch."""
-        error = (costs / self._limit - AIM).sum(axis=0) / max(len(costs), self._num_envs)
-        self.reserve = np.clip(self.reserve + GAIN * error, -FADE, 1)
+        if len(spent := costs / self._limit):
+            error = spent.mean(axis=0) + 2 * spent.std(axis=0) / np.sqrt(EPISODES) - AIM
+            self.reserve = np.clip(self.reserve + GAIN * min(len(spent) / self._num_envs, 1) * error, -FADE, 1)
         self.share_allowed = max(1 - withheld, LEAST_ALLOWED)

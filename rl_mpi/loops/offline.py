@@ -29,7 +29,7 @@ class OfflineLoop(Loop):
 
     @property
     def experience(self) -> tuple[int, int]:
-        return self.data.steps, self.data.horizon
+        return self.data.steps, max(self.data.horizon, int(self.data.lengths.max()))
 
     def state_dict(self) -> State:
         return super().state_dict() | {"dataset": self.data.digest}

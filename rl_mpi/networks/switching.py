@@ -43,6 +43,8 @@ class SwitchingActor(Actor):
         self._action_repeat = action_repeat
         self.limit = nn.Buffer(torch.tensor(limit, dtype=torch.float32))
         self.horizon = nn.Buffer(torch.ones(()))
+        self.ends_at_horizon = nn.Buffer(torch.ones(()))
+        """The share of the data's episodes of full length that terminate."""
         self.units = nn.Buffer(torch.ones(1 + len(limit)))
         """What the critics' 1 stands for, in the reward and in each cost. The costs' units are negative."""
 
@@ -77,10 +79,12 @@ class SwitchingActor(Actor):
         return (actions * is_chosen[..., None]).sum(dim=0), state + self._action_repeat
 
     def _allowance(self, left: Tensor, steps_taken: Tensor) -> Tensor:
-        """[row, cost]: the discounted cost of spending what is left evenly over the episode's remaining steps."""
+        """[row, cost]: the value of a steady cost that would just spend what is left in the episode's steps."""
         steps, gamma = (self.horizon - steps_taken).clamp(min=1), self._gamma_c
-        mean_discount = (1 - gamma**steps) / ((1 - gamma) * steps) if gamma < 1 else 1
-        return (left - self._margin) * self.limit * mean_discount
+        # The critics look beyond a time limit, unless the episodes terminate there.
+        beyond = self.ends_at_horizon * gamma**steps
+        discounted_steps = (1 - beyond) / (1 - gamma) if gamma < 1 else steps
+        return (left - self._margin) * self.limit / steps * discounted_steps
 
     def choose_action(self, observation: Tensor, noise: Tensor | None) -> Tensor:
         """The action of an episode that has spent nothing yet, for observations without the budget."""

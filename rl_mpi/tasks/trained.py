@@ -1,9 +1,11 @@
 """Loading the task of a run that exists already, so that it is read as it was in training."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from rl_mpi.envs.task import Task, TaskSpec
 from rl_mpi.errors import UsageError
@@ -20,27 +22,23 @@ def load_trained_task(
     trained_on: TaskSpec,
     *,
     rendered: bool = False,
+    of_data: bool = False,
 ) -> Task:
-    """Does what `load_task` does, and refuses a task that a policy which was `trained_on` that spec cannot play."""
+    """Does what `load_task` does, and refuses a task that a policy which was `trained_on` that spec cannot play.
+
+    `of_data` says that the run had no task, so that its spec is what its data set showed.
+    """
     options = options.for_existing_run(action_masks=options.action_masks and not trained_on.ignores_masks)
     task = load_task(name, kwargs, max_ep_len, factory, rendered=rendered, options=options)
-    return task.matched_to(trained_on)
-
-
-def load_task_of_data(
-    name: str,
-    kwargs: Mapping[str, Any],
-    max_ep_len: int | None,
-    factory: EnvFactory | None,
-    options: TaskOptions,
-    trained_on: TaskSpec,
-    *,
-    rendered: bool = False,
-) -> Task:
-    """The same for a run without a task."""
-    task = load_task(name, kwargs, max_ep_len, factory, rendered=rendered, options=options)
+    if not of_data:
+        return task.matched_to(trained_on)
     require_like_data(task, trained_on)
-    return task.with_spec(action_space=trained_on.action_space, observation_offset=())
+    own, recorded = task.spec.single_agent_actions.space, trained_on.single_agent_actions.space
+    if isinstance(own, Box):
+        recorded = Box(*np.clip([recorded.low, recorded.high], own.low, own.high).astype(own.dtype), dtype=own.dtype)
+    # The policy's actions are decoded by the data's range, while the simulators keep their own space.
+    task = task.with_spec(observation_offset=())
+    return replace(task, spec=replace(task.spec, action_space=recorded))
 
 
 def require_like_data(task: Task, trained_on: TaskSpec) -> None:

@@ -83,7 +83,7 @@ def test_each_format_gives_the_recorded_steps(kind, tmp_path, monkeypatch):
         ("Exported by the historian\n\n" + LOG + "\n,,,,\n", {}),
         ("# " + LOG, {}),
         (LOG.replace("\n", ",\n").rstrip(), {}),
-        (LOG.replace("episode", "Episode").replace("0.5", '"5E-1"'), {}),
+        (LOG.upper().replace("0.5", '"5E-1"'), {}),
         (LOG.replace("episode,x", 'batch,"T, in °C"'), {"episode_column": "batch", "observation_columns": "T, in °C"}),
         (LOG.replace(",0\n", ",FALSE\n").replace(",1\n", ",TRUE\n"), {}),
     ],
@@ -106,7 +106,7 @@ def test_a_log_as_people_save_it_is_read_like_a_clean_one(text, options, tmp_pat
         (LOG.replace("1.5,2,3,1", "1.5,,,"), "line 3: the action is missing"),
         ("x,u,reward,cost\n1,,,\n2,1,1,1", "line 2: the action is missing"),
         (LOG.replace("\n2,7", "\n,7"), "line 5: the column episode is empty"),
-        (LOG.replace("reward", "Reward"), "no column reward, which --reward-column names.*Reward"),
+        (LOG.replace("reward", "rewards"), "no column reward, which --reward-column names.*rewards"),
         (LOG.replace("episode", "x"), "line 1: two columns are called x"),
         (LOG.replace("episode", "terminated"), "line 5: the column terminated holds 2"),
         (LOG.replace("1.5", '"1.5'), "Cannot read .*log.csv"),
@@ -117,6 +117,13 @@ def test_a_log_as_people_save_it_is_read_like_a_clean_one(text, options, tmp_pat
 def test_a_fault_in_a_log_is_named_with_its_line(text, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         log(tmp_path, text)
+
+
+def test_case_tells_two_columns_apart(tmp_path):
+    text = "t,T,u,reward,cost\n0,300,1,0,0\n1,301,2,0,0"
+    assert log(tmp_path, text, observation_columns="T", time_limit=2).arrays["observation"][:, 0].tolist() == [300, 301]
+    with pytest.raises(UsageError, match="no column T"):
+        log(tmp_path, text.replace("T", "x"), observation_columns=["t", "T"])
 
 
 def test_a_log_in_another_encoding_gets_a_message(tmp_path):
@@ -163,17 +170,30 @@ def test_a_file_that_is_none_of_the_formats_is_refused(tmp_path):
             table(tmp_path / name)
 
 
-@pytest.mark.parametrize("hold", [1, 3])
-def test_held_actions_are_drawn_only_where_they_were_chosen(hold, tmp_path):
-    arrays = road_arrays(5)
-    chosen_at = np.arange(50) - np.arange(50) % LENGTH % hold
-    path = write_hdf5(tmp_path / "road.h5", arrays | {"actions": arrays["actions"][chosen_at]})
+@pytest.mark.parametrize(("hold", "found"), [(1, 1), (3, 3), (20, 1)])
+def test_held_actions_are_found_and_drawn_where_they_were_chosen(hold, found, tmp_path):
+    times = np.arange(120.0) % 40
+    arrays = {"observations": times, "next_observations": times + 1, "actions": times // hold, "terminals": times == 39}
+    path = write_hdf5(tmp_path / "a.h5", arrays | dict.fromkeys(("rewards", "costs", "timeouts"), 0 * times))
     data = Dataset(DatasetOptions(dataset=path), None, None, Group())
-    (sample,) = data.batches(Drawing(np.ones(5, bool), 200, 1, np.ones(2)), 1, np.random.default_rng(0), Group())
-    times, next_times = sample.observation[:, 0], sample.next_observation[:, 0]
-    assert data.summary.spec.action_repeat == hold
-    assert {*times.tolist()} == {*range(0, LENGTH, hold)}
-    assert next_times.tolist() == (times + hold).clamp(max=LENGTH).tolist()
+    assert data.summary.spec.action_repeat == found
+    (sample,) = data.batches(Drawing(np.ones(3, bool), 600, hold, 1, np.ones(2)), 1, np.random.default_rng(0), Group())
+    assert {*sample.observation[:, 0].tolist()} == {*range(0, 40, hold)}
+    assert sample.next_observation.tolist() == (sample.observation + hold).clamp(max=40).tolist()
+
+
+def test_a_log_whose_episodes_are_not_marked_is_refused(tmp_path):
+    (path := tmp_path / "log.csv").write_text("run,time,wind,speed,reward,cost\n" + "1,0,0,1,1,1\n" * 30)
+    for spec in None, load_task("tests.logs:Road", {}, LENGTH).spec:
+        with pytest.raises(UsageError, match=r"30 steps in which no episode ends.*--episode-column"):
+            table(path, spec, **COLUMNS)
+        assert table(path, spec, LENGTH, **COLUMNS).lengths.tolist() == [LENGTH] * 3
+
+
+def test_one_long_episode_does_not_set_the_horizon(tmp_path):
+    arrays = road_arrays(40)
+    arrays["terminals"][LENGTH - 1] = False
+    assert table(write_hdf5(tmp_path / "road.h5", arrays)).summary.horizon == LENGTH
 
 
 def test_integer_actions_are_choices(tmp_path):
@@ -191,7 +211,7 @@ def test_a_batch_holds_n_step_transitions_within_the_chosen_episodes(n_step, tmp
     data = Dataset(DatasetOptions(dataset=write_hdf5(tmp_path / "a.h5", arrays)), None, None, Group())
     episode_of = np.cumsum(np.append(0, ends[:-1]))
     chosen, gamma = np.arange(episode_of[-1] + 1) % 3 > 0, np.array([0.9, 0.5])
-    (sample,) = data.batches(Drawing(chosen, 800, n_step, gamma), 1, rng, Group())
+    (sample,) = data.batches(Drawing(chosen, 800, 1, n_step, gamma), 1, rng, Group())
     firsts = sample.observation[:, 0].int().tolist()
     assert {*firsts} == {*np.flatnonzero(chosen[episode_of])}
     for index, first in enumerate(firsts[:200]):
@@ -209,7 +229,7 @@ def test_a_data_set_is_never_in_memory_as_a_whole(tmp_path):
     arrays = dict.fromkeys(("actions", "rewards", "costs", "terminals", "timeouts"), rows)
     path = write_hdf5(tmp_path / "a.h5", arrays | {"observations": wide, "next_observations": wide})
     tracemalloc.start()
-    steps = table(path).summary.steps
+    steps = table(path, time_limit=1000).summary.steps
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert steps == 100_000

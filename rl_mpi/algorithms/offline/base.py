@@ -107,10 +107,12 @@ class OfflineAlgorithm(PolicyGradientAlgorithm):
     def prepare(self, data: Summary) -> Drawing:
         """Takes the data set's statistics before the first update, and says what the batches are to hold."""
         config = self.config
+        if data.spec.action_repeat % config.action_repeat:
+            raise UsageError(f"The data's actions are not held for --action-repeat {config.action_repeat} steps.")
         self.actor.normaliser.set_extra_state(data.observation_moments)
         self.history.highest_cost = data.costs.max(axis=0, initial=0)  # A verdict allows for such an episode.
         gamma = np.array([config.gamma] + [config.gamma_c] * self.spec.num_costs)
-        return Drawing(np.ones(len(data.lengths), dtype=bool), config.batch_size, 1, gamma)
+        return Drawing(np.ones(len(data.lengths), dtype=bool), config.batch_size, config.action_repeat, 1, gamma)
 
     def learn(self, sample: Sample) -> None:
         normalise = self.actor.normaliser

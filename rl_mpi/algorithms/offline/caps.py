@@ -114,4 +114,6 @@ class CAPS(OfflineAlgorithm):
         units = data.signal_scale * np.sqrt(steps)
         self.actor.units.copy_(torch.tensor([units[0], *-units[1:]]))
         self.actor.horizon.fill_(data.horizon)
+        is_full = data.lengths >= min(data.horizon, data.lengths.max())
+        self.actor.ends_at_horizon.fill_(data.terminated[is_full].mean())
         return drawing

@@ -52,7 +52,9 @@ def compare_runs(
     if not (one["env"] and other["env"]):  # A run without a task has the time limit of the one that it is given.
         one["max_ep_len"] = other["max_ep_len"]
     for name in (name for name in one if one[name] != other[name] and not getattr(options, name, None)):
-        raise UsageError(f"The two runs have different tasks: {flag(name)} is {one[name]} and {other[name]}.")
+        raise UsageError(
+            f"The two runs have different tasks: {flag(name)} is {one[name] or 'unset'} and {other[name] or 'unset'}."
+        )
     ours, theirs = (_play(run, own, options, group, factory) for run, own in zip(runs, policies, strict=True))
     figures = [
         {

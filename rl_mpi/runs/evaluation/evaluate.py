@@ -116,7 +116,8 @@ class _Evaluator:
         num_costs = task.spec.num_costs
         self.training = group.on_root(lambda: read_training_costs(run, saved, num_costs, same_task=not changes))
         # Training's episodes may already have disproved a bound, or have shown a cost that random steps do not.
-        self.highest_known = np.full(num_costs, -np.inf) if changes else self.training.highest
+        is_changed = changes.keys() - (set() if saved.config.env else {"env"})  # A data set is about the task named.
+        self.highest_known = np.full(num_costs, -np.inf) if is_changed else self.training.highest
         self.claim = self._claim() if options.certify or (options.is_testing and self.limit) else None
         # The folder is made before any episode is played, so that a refusal wastes no time.
         self.folder = group.on_root(lambda: make_folder(run, saved, options, changes))
@@ -292,7 +293,8 @@ def _task_changes(options: EvaluationConfig, saved: SavedPolicy, task: Task, nam
     giving one is a change only if it cuts an episode short, which the caller finds out later.
     """
     changes = options.model_dump(include={"env_kwargs", "observation_noise", "action_noise"}, exclude_defaults=True)
-    if name != saved.config.env and not (saved.config.env.startswith("<") or options.same_code):
+    trained_on = saved.config.env
+    if name != trained_on and not (trained_on.startswith("<") or (trained_on and options.same_code)):
         changes["env"] = name
     if saved.spec.max_ep_len not in (None, task.spec.max_ep_len):
         changes["max_ep_len"] = task.spec.max_ep_len

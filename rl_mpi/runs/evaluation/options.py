@@ -15,7 +15,7 @@ from rl_mpi.errors import UsageError
 from rl_mpi.policies.saved import SavedPolicy
 from rl_mpi.runs.storage.trust import TASK_CODE
 from rl_mpi.tasks.loading import EnvFactory
-from rl_mpi.tasks.trained import load_task_of_data, load_trained_task
+from rl_mpi.tasks.trained import load_trained_task
 
 
 class WatchedOptions(Options):
@@ -71,8 +71,8 @@ class PlayedOptions(CheckpointOptions):
         max_ep_len = self.max_ep_len or config.max_ep_len
         if not (name or factory):
             raise UsageError("This run has learned from a data set alone, and knows no task to play. Give --env.")
-        load = load_trained_task if config.env else load_task_of_data
-        task = load(name, kwargs, max_ep_len, factory, options, saved.spec, rendered=rendered)
+        ways = {"rendered": rendered, "of_data": not config.env}
+        task = load_trained_task(name, kwargs, max_ep_len, factory, options, saved.spec, **ways)
         task = configured_task(task, config.model_copy(update={"cost_limit": saved.cost_limit}))
         return replace(task, spec=replace(task.spec, has_position=False))  # The saved actor adds its own.
 

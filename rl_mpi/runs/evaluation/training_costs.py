@@ -37,6 +37,8 @@ def read_training_costs(run: RunDirectory, saved: SavedPolicy, num_costs: int, *
     steps_back = episodes.lengths[::-1].cumsum()  # The steps taken by the newest episode, the newest two, and so on.
     num_late_episodes = max(int((steps_back <= LATE_SHARE * history.steps).sum()), history.num_new_episodes)
     is_comparable = same_task and saved.epoch == state["epoch"] and not (saved.has_range or saved.is_controller)
+    if saved.config.is_offline:  # Its history has only the highest cost in its data set.
+        known = np.vstack([known, history.highest_cost])
     return TrainingCosts(
         known=np.concatenate([episodes.costs, known]),
         comparable=episodes.costs[len(episodes) - num_late_episodes :] if is_comparable else no_costs,

@@ -62,7 +62,7 @@ class Cloning:
     def cloned_actor(self) -> State:
         """The state of an actor of the run's kind, after regression on the target actions."""
         config, data = self._config, self._dataset.summary
-        drawing = Drawing(self._episodes, BATCH_SIZE, 1, np.ones(len(data.signal_scale)))
+        drawing = Drawing(self._episodes, BATCH_SIZE, data.spec.action_repeat, 1, np.ones(len(data.signal_scale)))
         rng = generator(config.seed, Purpose.CLONING)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(rng.integers(2**63))

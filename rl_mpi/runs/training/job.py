@@ -60,6 +60,8 @@ class JobOptions(WatchedOptions):
 
     def require_fit(self, config: AlgorithmConfig) -> None:
         """Raises a `UsageError` if these options cannot be applied to a run with this resolved config."""
+        if self.require_safe and not config.env:
+            raise UsageError("--require-safe needs --env, since a policy that was never run has no verdict.")
         if self.require_safe and not config.cost_limit:
             raise UsageError("--require-safe needs --cost-limit, and this task declares none.")
         if self.require_safe and not config.is_testing and config.eval_episodes < FEWEST_EPISODES:

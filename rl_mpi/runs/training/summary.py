@@ -33,7 +33,7 @@ def describe_job(loop: Loop) -> list[str]:
         return [f"{ranks}, environments {config.num_envs}, {epochs} steps"]
     data, used = loop.data, loop.drawing.episodes
     return [
-        f"The data set has {data.steps:,} steps in {len(used):,} episodes of at most {data.horizon:,} steps.",
+        f"The data set has {data.steps:,} steps in {len(used):,} episodes, whose horizon is {data.horizon:,} steps.",
         f"The run learns from {used.sum():,} of them, whose mean return is {data.returns[used].mean():.5g} at a cost "
         f"of {numbers(data.costs[used].mean(axis=0))}.",
         f"{ranks}, {epochs} updates",

@@ -13,7 +13,7 @@ from rl_mpi import Run, Stopped, UsageError, fit, load_policy
 from rl_mpi.ops.losses import expectile_loss
 from rl_mpi.studies.analysis.report import write_report
 from tests.helpers import last, run_cli, slow
-from tests.logs import COLUMNS, LENGTH, GearedRoad, Road, road_arrays, write_csv, write_hdf5
+from tests.logs import COLUMNS, LENGTH, EndlessRoad, GearedRoad, Road, road_arrays, write_csv, write_hdf5
 
 ROAD = "tests.logs:Road"
 TINY = {"total_steps": 30, "steps_per_epoch": 10, "hidden_sizes": 8, "batch_size": 16}
@@ -56,6 +56,15 @@ def test_one_run_of_caps_keeps_each_limit_and_earns_nearly_the_optimum(caps, lim
     assert total > 0.85 * np.sqrt(LENGTH * limit)
 
 
+def test_caps_spends_its_limit_in_episodes_that_time_out_too(tmp_path):
+    data = write_hdf5(tmp_path / "endless.h5", road_arrays(300, EndlessRoad()))
+    total, spent = play(
+        load_policy(train("caps", tmp_path / "run", data, gamma_c=0.95).directory, cost_limit=15), EndlessRoad()
+    )
+    assert 12 < spent <= 16
+    assert total > 0.85 * np.sqrt(LENGTH * 15)
+
+
 def test_bc_safe_takes_the_mean_action_of_the_episodes_within_the_limit(data, tmp_path):
     arrays = road_arrays(300)
     speeds = arrays["actions"].reshape(-1, LENGTH)[arrays["costs"].reshape(-1, LENGTH).sum(axis=1) <= 10]
@@ -89,13 +98,19 @@ def test_a_policy_that_was_never_run_has_no_verdict_until_it_is_given_a_task(cap
         caps.evaluate(env="Pendulum-v1")
     with pytest.raises(UsageError, match="takes Discrete"):
         caps.evaluate(env="tests.logs:GearedRoad")
-    report = caps.evaluate(env=ROAD, cost_limit=20, episodes=8)
+    with pytest.raises(UsageError, match="bound"):  # The data has costlier episodes.
+        caps.evaluate(env=ROAD, certify=True, cost_bound=25)
+    report = caps.evaluate(env=ROAD, cost_limit=20, episodes=8, same_code=True)
+    assert report["changes"] == {"env": ROAD}
     assert report["return_mean"] == pytest.approx(play(load_policy(caps.directory, cost_limit=20), Road())[0], rel=0.1)
 
 
-def test_an_exported_policy_switches_as_the_loaded_one_does(caps, tmp_path):
-    assert run_cli("export", caps.directory, "--cost-limit", 20, "--out", tmp_path / "caps.onnx") == 0
-    session, policy = onnxruntime.InferenceSession(tmp_path / "caps.onnx"), load_policy(caps.directory, cost_limit=20)
+def test_an_exported_policy_switches_as_the_loaded_one_does(caps):
+    assert run_cli("export", caps.directory, "--cost-limit", 20) == 0
+    session, policy = (
+        onnxruntime.InferenceSession(caps.directory / "policy_20.onnx"),
+        load_policy(caps.directory, cost_limit=20),
+    )
     state, actions = np.zeros((1, 1), np.float32), []
     for time, spent in enumerate([0, 0, 19, 25, 1]):
         inputs = {"observation": np.float32([[time, 0.3]]), "spent": np.float32([[spent]]), "state": state}
@@ -139,7 +154,7 @@ def test_the_units_of_the_reward_and_the_cost_do_not_matter(tmp_path):
 )
 def test_an_option_of_caps_changes_the_policy(change, data, tmp_path):
     runs = [train("caps", tmp_path / str(i), data, **TINY | own) for i, own in enumerate([{}, change])]
-    first, second = (load_policy(run.directory).act([1, 0], spent=0) for run in runs)
+    first, second = (load_policy(run.directory).description["policy_sha256"] for run in runs)
     assert first != second
 
 
@@ -148,6 +163,8 @@ def test_an_option_of_caps_changes_the_policy(change, data, tmp_path):
     [
         ("caps", "", "needs --cost-limit"),
         ("caps", "--cost-limit 9 --certify", "needs --env"),
+        ("caps", "--cost-limit 9 --require-safe", "needs --env"),
+        ("caps", "--cost-limit 9 --action-repeat 2", "not held"),
         ("caps", "--cost-limit 9 --saute", "--saute"),
         ("caps", "--cost-limit 9 --dataset none", "needs --dataset"),
         ("caps", "--cost-limit 9 --action-columns u", "--action-columns has no effect"),

@@ -16,7 +16,7 @@ from rl_mpi.experience.shield import AIM, Shield
 from rl_mpi.runs.logs.progress import read_progress
 from rl_mpi.runs.training.stopping import StopRequest
 from tests.controllers import Integrating
-from tests.helpers import build, last, run, run_cli, slow, small
+from tests.helpers import build, last, loop_of, run, run_cli, slow, small
 from tests.tasks import Drift, Throttle
 
 PI = {"controller": "tests.controllers:Integrating"}
@@ -91,11 +91,27 @@ def test_the_reserve_settles_where_the_controller_can_just_finish():
     for _ in range(60):
         costs = np.full((4, 1), 10 * (1 - shield.reserve) + 3)
         assert costs.max() <= AIM * 10
-        shield.update(costs)
+        shield.update(costs, withheld=0)
     assert shield.reserve == pytest.approx([0.3 + 1 - AIM], abs=1e-4)
     assert shield.authority(np.float32([[9, 0.9], [9, 0.5], [9, 0.39], [9, -1]]))[:, 0] == pytest.approx(
         [1, 0.4, 0, 0], abs=1e-3
     )
+
+
+def test_a_shield_keeps_more_in_reserve_if_the_cost_varies():
+    steady, varied = Shield([10], num_envs=2), Shield([10], num_envs=2)
+    steady.update(np.array([[5.0], [5.0]]), withheld=0)
+    varied.update(np.array([[0.0], [10.0]]), withheld=0)
+    assert steady.reserve < varied.reserve < 1
+
+
+@pytest.mark.parametrize("constraint", ["mean", "cvar"])
+def test_a_mean_constraint_sees_the_cost_without_the_shields_help_up_to_twice_over(constraint):
+    algorithm = build(small("ppo-lag", **PI, shield=True, cost_limit=2, constraint=constraint))
+    row = loop_of(algorithm).train_epoch()
+    plain = algorithm.constraint.statistic.of_episodes(algorithm.constraint.episodes.costs).mean(axis=0)
+    assert (row["Shield/Share"], plain > 0) == (1, True)
+    assert algorithm.constraint.measured_cost == pytest.approx(plain * (2 if constraint == "mean" else 1))
 
 
 @pytest.mark.parametrize("alg", ["ppo", slow("sac"), slow("impala")])

@@ -99,7 +99,7 @@ def test_evaluate_and_export_use_the_policy_of_the_limit(fuel, tmp_path):
     assert (directory / "evaluation.json").read_text() == score
 
     assert run_cli("export", directory, "--cost-limit", 5) == 0
-    session = onnxruntime.InferenceSession(directory / "policy.onnx")
+    session = onnxruntime.InferenceSession(directory / "policy_5.onnx")
     assert [(one.name, one.shape[1]) for one in session.get_inputs()] == [("observation", 2)]
     assert session.get_modelmeta().custom_metadata_map["cost_limit"] == "[5.0]"
     exported = fuel_episode(lambda seen: session.run(None, {"observation": np.float32([seen])})[0][0])
