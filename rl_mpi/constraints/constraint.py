@@ -65,8 +65,8 @@ class Constraint:
         """The run's cost limits. They are infinite if it has none."""
         self._total_steps = getattr(config, "total_steps", 0)
         self.test_share = TEST_SHARE_OF_RANGE if limit_range(config) else TEST_SHARE
-        self.share_unshielded = 1.0
-        """A mean cost is divided by this, so that the policy learns to keep the limit without a shield's help."""
+        self.averted = np.zeros(num_costs)
+        """What a shield has spared an episode. It counts towards the mean, so that the policy does not rely on that."""
         self._has_price, self._aims_at_test = uses_price(config), True
         self.claim = None
         """What the test at the end of the run is to show, if there is one."""
@@ -234,8 +234,7 @@ class Constraint:
         multiplier.steer(returns, costs, elapsed, progress=progress, due_to_noise=due_to_noise, lengthening=lengthening)
 
     def _costs_of(self, episodes: Episodes) -> np.ndarray:
-        share = self.share_unshielded if self.statistic.kind == "mean" else 1
-        return self.statistic.of_episodes(episodes.costs / share)
+        return self.statistic.of_episodes(episodes.costs) + (self.averted if self.statistic.kind == "mean" else 0)
 
     def metrics(self) -> Metrics:
         """The log's columns on the constraint."""

@@ -29,6 +29,7 @@ class CAPSConfig(OfflineConfig):
     switches = True
 
     gamma: Fraction = 0.997  # With 0.99, a robot that lunges and falls looks as good as one that stays up.
+    cost_margin: ProperFraction = 0.1  # The policy spends all that it may, and a test needs room below the limit.
     heads: Annotated[Count, Field(ge=2, le=64)] = 4
     """How many policies there are to switch between, from the one for the reward to the one against the costs."""
     expectile: Annotated[ProperFraction, Field(ge=0.5)] = 0.8

@@ -263,7 +263,8 @@ def _options_to_14(options: Options, retired: Options) -> None:
 
 def _checkpoint_to_14(content: State) -> None:
     if shield := content.get("algorithm", {}).get("replicated", {}).get("shield"):
-        shield["share_allowed"] = 1.0
+        zeros = torch.zeros_like(shield["reserve"])
+        shield |= {"averted": zeros, "first_costs": zeros.repeat(len(content["algorithm"]["envs"]), 1)}
 
 
 class _Migration(NamedTuple):

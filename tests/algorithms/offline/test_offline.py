@@ -52,7 +52,7 @@ def test_the_expectile_loss_is_least_at_the_expectile():
 @pytest.mark.parametrize("limit", [5, 10, 20])
 def test_one_run_of_caps_keeps_each_limit_and_earns_nearly_the_optimum(caps, limit):
     total, spent = play(load_policy(caps.directory, cost_limit=limit), Road())
-    assert spent <= 1.02 * limit
+    assert spent <= limit
     assert total > 0.85 * np.sqrt(LENGTH * limit)
 
 
@@ -61,7 +61,7 @@ def test_caps_spends_its_limit_in_episodes_that_time_out_too(tmp_path):
     total, spent = play(
         load_policy(train("caps", tmp_path / "run", data, gamma_c=0.95).directory, cost_limit=15), EndlessRoad()
     )
-    assert 12 < spent <= 16
+    assert 11 < spent <= 15
     assert total > 0.85 * np.sqrt(LENGTH * 15)
 
 

@@ -16,7 +16,7 @@ from rl_mpi.experience.shield import AIM, Shield
 from rl_mpi.runs.logs.progress import read_progress
 from rl_mpi.runs.training.stopping import StopRequest
 from tests.controllers import Integrating
-from tests.helpers import build, last, loop_of, run, run_cli, slow, small
+from tests.helpers import build, last, run, run_cli, slow, small, trained
 from tests.tasks import Drift, Throttle
 
 PI = {"controller": "tests.controllers:Integrating"}
@@ -105,13 +105,24 @@ def test_a_shield_keeps_more_in_reserve_if_the_cost_varies():
     assert steady.reserve < varied.reserve < 1
 
 
-@pytest.mark.parametrize("constraint", ["mean", "cvar"])
-def test_a_mean_constraint_sees_the_cost_without_the_shields_help_up_to_twice_over(constraint):
-    algorithm = build(small("ppo-lag", **PI, shield=True, cost_limit=2, constraint=constraint))
-    row = loop_of(algorithm).train_epoch()
-    plain = algorithm.constraint.statistic.of_episodes(algorithm.constraint.episodes.costs).mean(axis=0)
-    assert (row["Shield/Share"], plain > 0) == (1, True)
-    assert algorithm.constraint.measured_cost == pytest.approx(plain * (2 if constraint == "mean" else 1))
+@pytest.mark.parametrize(
+    ("cost", "withheld", "averted"), [(7, 0.25, 1), (7, 0.9, 3), (4, 0.9, 0), (2, 0.5, 0), (9, 0, 0)]
+)
+def test_only_the_cost_beyond_the_controllers_own_is_extrapolated(cost, withheld, averted):
+    shield = Shield([10], num_envs=2)
+    for own in 3.0, 5.0:
+        assert shield.reserve == 1
+        shield.update(np.array([[own]]), withheld=1)
+    shield.update(np.full((2, 1), cost), withheld)
+    assert shield.averted == pytest.approx([averted])
+
+
+def test_the_constraint_counts_what_the_shield_has_averted():
+    options = {"env": "SafetyFuel-v0", "controller": "tests.controllers:Steady", "correction": 2, "cost_limit": 3}
+    algorithm = trained(small("ppo-lag", **options, shield=True, steps_per_epoch=80, total_steps=800))
+    beyond_episodes = algorithm.constraint.measured_cost - algorithm.constraint.episodes.costs.mean(axis=0)
+    assert beyond_episodes == pytest.approx(algorithm.shield.averted)
+    assert beyond_episodes > 0.1
 
 
 @pytest.mark.parametrize("alg", ["ppo", slow("sac"), slow("impala")])
