@@ -134,6 +134,17 @@ def ranges(file: Path) -> list[Row]:
     return table
 
 
+def offline(file: Path) -> list[Row]:
+    table = []
+    for (task, limit), runs in grouped(read(file), "task", "limit").items():
+        row = {"Task": task, "Limit": limit}
+        for algorithm in "caps", "bc-safe":
+            own = [run for run in runs if run["algorithm"] == algorithm]
+            row |= {f"`{algorithm}`, {column}": span(own, column) for column in ("return", "cost")}
+        table.append(row)
+    return table
+
+
 def speed(file: Path) -> list[Row]:
     return [{name: cell for name, cell in row.items() if name not in ("version", "processor")} for row in read(file)]
 
@@ -179,6 +190,7 @@ TABLES: dict[str, tuple[str, Callable[[Path], list[Row]]]] = {
     "algorithms": ("constrained algorithms", algorithms),
     "optima": ("exact optima", optima),
     "ranges": ("ranges of limits", ranges),
+    "offline": ("offline algorithms", offline),
     "tasks": ("other tasks", tasks),
     "speed": ("speed", speed),
     "navigation_speed": ("simulators", simulators),

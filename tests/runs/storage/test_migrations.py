@@ -37,6 +37,7 @@ RUNS[10] = [*FAMILIES, "held_with_head", "held_with_fading_noise"]
 RUNS[11] = [*FAMILIES, "both_twins"]
 RUNS[12] = [*FAMILIES, "limit_range"]
 RUNS[13] = [*FAMILIES, "shielded"]
+RUNS[14] = [*RUNS[13], "caps", "bc_safe"]
 every_format = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 
@@ -50,11 +51,20 @@ def config_of(directory):
     return json.loads((directory / "config.json").read_text())
 
 
+def moved_data(version, family):
+    """The option that says where an offline run's data set lies now."""
+    return {"dataset": ROOT / f"tests/format_{version}/road.csv"} if family in ("caps", "bc_safe") else {}
+
+
 def stored_runs():
     """The quick tests resume every run of the released format, and one or two of each other format."""
     for version, names in RUNS.items():
         for name in names:
-            is_quick = version == 6 or name == FAMILIES[version % 4] or (version, name) == (1, "on_policy")
+            is_quick = (
+                version == 6
+                or name == FAMILIES[version % 4]
+                or (version, name) in ((1, "on_policy"), (13, "shielded"), (14, "caps"))
+            )
             yield (version, name) if is_quick else slow(version, name)
 
 
@@ -70,7 +80,7 @@ def test_it_evaluates_as_it_did_and_resumes(version, family, tmp_path, capsys):
     assert [now["return_mean"], *now["cost_mean"]] == pytest.approx([then["return_mean"], *then["cost_mean"]], rel=1e-3)
     assert load_policy(directory).description["actions"] == then["actions"]
     assert Run(directory).evaluate(episodes=1, checkpoint="best")["epoch"] <= 2
-    Run(directory).resume(progress="quiet", max_time=0)
+    Run(directory).resume(progress="quiet", max_time=0, **moved_data(version, family))
     assert [{name: row[name] for name in rows[0]} for row in progress(directory)[:-1]] == rows
     assert ("under today's rules" in (directory / "train.log").read_text()) == (version < FORMAT_VERSION)
     assert "epochs 3 to 3" in (directory / "train.log").read_text()
@@ -112,6 +122,13 @@ def test_a_finished_run_of_format_12_keeps_its_frontier(tmp_path):
         np.loadtxt(text.splitlines()[1:], delimiter=",") for text in ((directory / "frontier.csv").read_text(), then)
     )
     assert now == pytest.approx(then)
+
+
+def test_a_finished_run_of_format_14_acts_without_its_data_and_without_a_task():
+    actions = [
+        load_policy(ROOT / "tests/format_14_finished", cost_limit=limit).act([1, 0.5], spent=3) for limit in (0, 1000)
+    ]
+    assert np.ravel(actions) == pytest.approx([0.955761, 0.939524], abs=1e-5)
 
 
 def test_a_run_that_chose_margin_errors_opens_without_that_option(tmp_path):
@@ -259,7 +276,12 @@ def test_todays_checkpoints_have_exactly_the_keys_of_the_newest_format(family, t
     """A change of the keys needs a new format version, with fixtures of its own."""
     newest = fixture(FORMAT_VERSION, family)
     with pytest.raises(Stopped):
-        fit(**config_of(newest)["options"], run_dir=tmp_path, progress="quiet", max_time=1e-9)
+        fit(
+            **config_of(newest)["options"] | moved_data(FORMAT_VERSION, family),
+            run_dir=tmp_path,
+            progress="quiet",
+            max_time=1e-9,
+        )
     with pytest.raises(Stopped):
         Run(tmp_path).resume(progress="quiet", max_time=1e-9)
     assert "state_2.pt/algorithm/replicated/actor" in checkpoint_keys(newest)
