@@ -23,6 +23,7 @@ from rl_mpi.mpi_tools import Group
 from rl_mpi.runs.storage.checkpoints import Checkpoints
 from rl_mpi.runs.storage.directory import RunDirectory
 from rl_mpi.tasks.loading import load_task
+from tests.logs import COLUMNS
 
 ROOT = Path(__file__).parents[1]
 ONLINE_ALGORITHMS = {alg: entry for alg, entry in ALGORITHMS.items() if not entry.config.is_offline}
@@ -53,6 +54,8 @@ def small(alg, **options):
     """Options that make an epoch of `alg` take milliseconds."""
     config = lookup(alg).config
     task = {"alg": alg, "env": "tests.tasks:Team" if config.multi_agent else "tests.tasks:Drift"}
+    if config.is_offline:
+        task |= {"env": "tests.logs:Road", "dataset": ROOT / "tests/format_14/road.csv", "cost_limit": 10, **COLUMNS}
     return task | {name: value for name, value in _SMALL.items() if name in config.model_fields} | options
 
 

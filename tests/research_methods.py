@@ -32,7 +32,9 @@ def _with_own_parts(base):
 
         def build(self):
             super().build()
-            model = torch.nn.Linear(self.spec.observation_size, 1)
+            model = torch.nn.Linear(
+                self.spec.task_observation_size if self.config.is_offline else self.spec.observation_size, 1
+            )
             with torch.no_grad():
                 model.bias += self.group.rank  # Which add_network must undo.
             self.model = self.add_network("model", model)

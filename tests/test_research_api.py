@@ -57,7 +57,7 @@ class Forgetful(PPO):
 
 
 def test_every_built_in_algorithm_can_be_subclassed():
-    assert len(STOCK) == 24
+    assert len(STOCK) == 26
 
 
 @pytest.mark.slow_after(2)

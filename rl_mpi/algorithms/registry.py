@@ -146,6 +146,8 @@ def parse_config(options: Mapping[str, Any], sources: Mapping[str, str] | None =
         if owners := [alg for alg, entry in ALGORITHMS.items() if name in entry.config.model_fields]:
             raise NoEffectError(f"{flag(name)} does not apply to {options['alg']}, only to {', '.join(owners)}.")
     parsed = config.parse(options, sources)
+    if parsed.is_offline and not parsed.dataset:
+        raise UsageError(f"{parsed.alg} learns from recorded steps, so it needs --dataset.")
     if not (parsed.env or parsed.is_offline):
         raise UsageError("--env is required.")
     return parsed

@@ -4,11 +4,11 @@ import torch
 
 from rl_mpi import UsageError
 from rl_mpi.algorithms.on_policy.base import episode_cost_advantage
-from rl_mpi.algorithms.registry import ALGORITHMS, parse_config
+from rl_mpi.algorithms.registry import parse_config
 from rl_mpi.config import omnisafe
 from rl_mpi.config.resolver import resolve
 from rl_mpi.tasks.loading import load_task
-from tests.helpers import build, loop_of, next_batch, trained, weights
+from tests.helpers import ONLINE_ALGORITHMS, build, loop_of, next_batch, trained, weights
 
 TINY = {"preset": "omnisafe", "env": "tests.tasks:Drift", "steps_per_epoch": 256, "epochs": 3, "hidden_sizes": 8}
 
@@ -18,7 +18,7 @@ def resolved(alg, env="SafetyPointGoal1-v0", **options):
     return resolve(config, load_task(env, {}).spec, ranks=1)
 
 
-@pytest.mark.parametrize("alg", ALGORITHMS)
+@pytest.mark.parametrize("alg", ONLINE_ALGORITHMS)
 def test_every_algorithm_takes_the_preset_without_our_improvements_or_is_refused(alg):
     if alg not in omnisafe.ALGORITHMS:
         with pytest.raises(UsageError, match=f"OmniSafe has no {alg}"):

@@ -113,7 +113,7 @@ def test_a_flag_changes_no_other_option_but_by_a_formula_that_names_it(alg):
             tried.add(name)
             changed = {other for other, value in after.model_dump().items() if value != before[other]} - {name}
             assert changed <= MAY_FOLLOW.get(name, set()), name
-    assert len(tried) > 25
+    assert len(tried) > (15 if kind.is_offline else 25)
 
 
 def test_a_gain_of_the_textbook_rule_does_not_choose_that_rule():

@@ -21,7 +21,7 @@ from rl_mpi.runs.training import launch
 from rl_mpi.runs.training.job import JobOptions
 from rl_mpi.safety.ladder_delivery import LadderDelivery
 from tests.helpers import assert_close_states, build, family, leaves, loop_of, progress, slow, small, trained, weights
-from tests.logs import road_arrays, write_hdf5
+from tests.logs import COLUMNS, road_arrays, write_hdf5
 
 VARIATIONS = [
     {"controller": "tests.controllers:Integrating", "shield": True, "cost_limit": 2},
@@ -192,6 +192,7 @@ def test_a_data_set_gives_the_same_policy_on_any_number_of_ranks(alg, group, sha
     monkeypatch.setattr("rl_mpi.runs.training.cloning.UPDATES", 20)
     data = group.on_root(lambda: write_hdf5(shared_path / "road.h5", road_arrays()))
     options = small(alg, env="tests.logs:Road", dataset=data, cost_limit=10, total_steps=64, steps_per_epoch=32)
+    options = {name: value for name, value in options.items() if name not in COLUMNS}
 
     def weights_after(group, name):
         run = launch.start(Start(options, options), JobOptions(progress="quiet"), group, run_dir=shared_path / name)

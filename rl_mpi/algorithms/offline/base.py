@@ -53,8 +53,6 @@ class OfflineConfig(ConstraintConfig, AlgorithmConfig):
     @classmethod
     def parse(cls, values: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> Self:
         config = super().parse(values, sources)
-        if not config.dataset:
-            raise UsageError(f"{config.alg} learns from recorded steps, so it needs --dataset.")
         for name in (
             name for name in _PLAYING_OPTIONS if values.get(name) and getattr(config, name) and not config.env
         ):
