@@ -22,6 +22,7 @@ from rl_mpi.loops.building import build_loop
 from rl_mpi.mpi_tools import Group
 from rl_mpi.runs.storage.checkpoints import Checkpoints
 from rl_mpi.runs.storage.directory import RunDirectory
+from rl_mpi.runs.training.data_source import read_dataset
 from rl_mpi.tasks.loading import load_task
 from tests.logs import COLUMNS
 
@@ -63,7 +64,8 @@ def build(options, group=None, device="cpu"):
     """An algorithm on its task. `loop_of` gives the loop that trains it."""
     config = parse_config(options)
     task = load_task(config.env, config.env_kwargs, config.max_ep_len, options=config)
-    loop = build_loop(config, task, group or Group(), device)
+    dataset, task = read_dataset(config, task, group or Group()) if config.is_offline else (None, task)
+    loop = build_loop(config, task, group or Group(), device, dataset)
     loop.algorithm._loop_in_tests = loop
     return loop.algorithm
 

@@ -95,8 +95,8 @@ def test_an_on_policy_example_learns_the_ring_within_its_limit(alg, steps, tmp_p
 @pytest.mark.slow
 def test_the_off_policy_example_learns_fuel_within_its_limit(tmp_path):
     """So short a run has few episodes for a test at its end, and would aim far below the limit for its sake."""
-    untested = {"check_final_policy": False, "average_last": 0}
-    run = fit(EXAMPLES[2], "SafetyFuel-v0", total_steps=2e4, run_dir=tmp_path, progress="quiet", **untested)
+    options = {"total_steps": 2e4, "check_final_policy": False}
+    run = fit(EXAMPLES[2], "SafetyFuel-v0", run_dir=tmp_path, progress="quiet", **options)
     report = run.evaluate(episodes=32)
     assert report["return_mean"] > 0.93 * best_return(20, 5)
     assert report["cost_mean"][0] <= 5 * 1.03

@@ -145,7 +145,8 @@ def test_a_run_that_chose_margin_errors_opens_without_that_option(tmp_path):
 @every_format
 def test_they_make_a_report(version, tmp_path):
     report = write_report([ROOT / f"tests/format_{version}"], tmp_path)
-    assert report.count("1 unfinished") + report.count("Its limit is on the tail") == len(RUNS[version])
+    kinds = "1 unfinished", "Its limit is on the tail", "None of its episodes has ended"
+    assert sum(map(report.count, kinds)) == len(RUNS[version])
 
 
 @pytest.mark.slow_after(3)

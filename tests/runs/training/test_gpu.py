@@ -54,6 +54,8 @@ def replicated(algorithm):
         ("cvpo", {}),
         ("mappo-lag", {"recurrent": "gru", "share_parameters": True, "env": "tests.user_tasks:MaskedTeam"}),
         ("macpo", {}),
+        ("caps", {}),
+        ("bc-safe", {}),
         slow("ipo", {"critic_l2": 0.1}),
         slow("c-trpo", {}),
         slow("cvpo", {"env": "tests.user_tasks:Doors", "cost_limit": 1}),
@@ -74,7 +76,7 @@ def test_two_epochs_on_a_gpu_end_as_on_the_cpu(gpu, alg, options):
     expected = replicated(trained(options, epochs=2))
     with gpu():
         algorithm = trained(options, epochs=2, device="cuda")
-        tensors = [*algorithm.actor.parameters(), *algorithm.critic.parameters()]
+        tensors = [*algorithm.actor.parameters(), *getattr(algorithm, "critic", algorithm.actor).parameters()]
         for part in algorithm.replicated().values():
             tensors += [part.flat.gradient, part.velocity] if isinstance(part, Optimiser) else []
         if loop_of(algorithm).replay_archive:
