@@ -82,7 +82,7 @@ class PolicyGradientAlgorithm(ABC):
             self.add_state(name, part)
         self.shield = None
         if config.shield and config.cost_limit:
-            self.shield = self.add_state("shield", Shield(config.cost_limit, config.num_envs))
+            self.shield = self.constraint.shield = self.add_state("shield", Shield(config.cost_limit, config.num_envs))
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(generator(config.seed, Purpose.WEIGHTS).integers(2**63))
             self.actor = self.add_network("actor", self.make_actor(config, self.spec))

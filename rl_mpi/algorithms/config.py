@@ -170,7 +170,7 @@ class AlgorithmConfig(OptimiserConfig, NetworkConfig, ClaimOptions, DatasetOptio
     """The options that matter only when costs are learned."""
     multi_agent: ClassVar[bool] = False
     is_offline: ClassVar[bool] = False
-    switches: ClassVar[bool] = False
+    takes_any_limit: ClassVar[bool] = False
     """Whether the policy is given its limit when it acts, and so serves any limit."""
 
     @classmethod

@@ -18,7 +18,7 @@ def configured_spec(spec: TaskSpec, config: AlgorithmConfig) -> TaskSpec:
     """The task with held actions, and with the cost limit as a budget for each episode, if `config` asks for them."""
     spec = replace(spec, action_repeat=config.action_repeat, has_position=limit_range(config) is not None)
     spec = replace(spec, correction=float(config.correction) if spec.has_controller else 0.0)
-    if (limits_tail(config) or config.shield or config.switches) and config.cost_limit:
+    if (limits_tail(config) or config.shield or config.takes_any_limit) and config.cost_limit:
         return replace(spec, budget=Budget(config.cost_limit, observed=True, terminal=False, overspent_reward=None))
     if not (config.saute or config.early_termination):
         return spec

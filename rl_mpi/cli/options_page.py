@@ -127,8 +127,8 @@ def _may_apply(recipe: Recipe, config: type[AlgorithmConfig]) -> bool:
     if not any(name in config.model_fields and recipe in config.recipes_of(name) for name in recipe.values):
         return False
     options = {name: field.default for name, field in config.model_fields.items()}
-    for actions, steps, hold in product((Box(-1, 1), Discrete(2)), (20, 1000), (1, 2)):
-        options |= {"action_repeat": hold, "dataset": hold > 1}
+    for actions, steps, hold, dataset in product((Box(-1, 1), Discrete(2)), (20, 1000), (1, 2), (None, "log.csv")):
+        options |= {"action_repeat": hold, "dataset": dataset}
         seen, taken = (Dict(agent=space) if config.multi_agent else space for space in (Box(-1, 1), actions))
         spec = TaskSpec(seen, taken, 1, None, steps, config.multi_agent, batched=True, ends_early=True)
         if recipe.applies(Situation(config, spec, 1, options.__getitem__)):

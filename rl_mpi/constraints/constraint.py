@@ -27,6 +27,7 @@ from rl_mpi.constraints.target import LATE, LEFT_TO_MULTIPLIER, NoiseGap, Repair
 from rl_mpi.constraints.textbook import AdamMultiplier, SmoothedPIDMultiplier, TextbookMultiplier
 from rl_mpi.core.state import Stateful
 from rl_mpi.experience.episodes import EpisodeHistory, Episodes
+from rl_mpi.experience.shield import Shield
 from rl_mpi.mpi_tools import Metrics
 from rl_mpi.user_code.names import imported_subclass
 
@@ -65,8 +66,8 @@ class Constraint:
         """The run's cost limits. They are infinite if it has none."""
         self._total_steps = getattr(config, "total_steps", 0)
         self.test_share = TEST_SHARE_OF_RANGE if limit_range(config) else TEST_SHARE
-        self.averted = np.zeros(num_costs)
-        """What a shield has spared an episode. It counts towards the mean, so that the policy does not rely on that."""
+        self.shield: Shield | None = None
+        """What it has spared an episode counts towards the mean cost, so that the policy does not rely on it."""
         self._has_price, self._aims_at_test = uses_price(config), True
         self.claim = None
         """What the test at the end of the run is to show, if there is one."""
@@ -234,7 +235,8 @@ class Constraint:
         multiplier.steer(returns, costs, elapsed, progress=progress, due_to_noise=due_to_noise, lengthening=lengthening)
 
     def _costs_of(self, episodes: Episodes) -> np.ndarray:
-        return self.statistic.of_episodes(episodes.costs) + (self.averted if self.statistic.kind == "mean" else 0)
+        costs = self.statistic.of_episodes(episodes.costs)
+        return costs + self.shield.averted if self.shield and self.statistic.kind == "mean" else costs
 
     def metrics(self) -> Metrics:
         """The log's columns on the constraint."""

@@ -5,6 +5,7 @@ import tempfile
 from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -71,15 +72,7 @@ class Table:
             except OSError as error:
                 raise UsageError(f"Cannot copy the data to {tempfile.gettempdir()}: {error}. Set TMPDIR.") from error
             self._cut_episodes(max_ep_len and time_limit)
-            if not self.usable.any():
-                raise UsageError(f"--dataset {options.dataset} holds no step whose next observation is known.")
-            is_one_stretch = len(self.lengths) == 1 and not self.terminated[0]
-            if self.lengths.max() > time_limit if time_limit else is_one_stretch:
-                raise UsageError(
-                    f"--dataset {options.dataset} has a stretch of {self.lengths.max():,} steps in which no episode "
-                    f"ends{f', and the time limit is {time_limit}' * bool(time_limit)}. In a CSV log, name the ends "
-                    "with --episode-column or --terminated-column. Cut a continuous log with --max-ep-len."
-                )
+            self._require_episodes(options.dataset, time_limit)
             # A mapping outlives its file, which the system deletes however the process ends.
             self.arrays = {
                 name: np.asarray(np.memmap(file, np.float32, "r")).reshape(self._rows, -1)
@@ -122,6 +115,19 @@ class Table:
         self.starts, self.terminated = stops - self.lengths, kinds == Ending.TERMINATED
         self.usable = self.lengths - (kinds == Ending.UNSEEN)
         self._endings.clear()
+
+    def _require_episodes(self, path: Path | None, time_limit: int | None) -> None:
+        """A stretch that is too long, or that is all there is, shows that the ends of the episodes were not marked."""
+        if not self.usable.any():
+            raise UsageError(f"--dataset {path} holds no step whose next observation is known.")
+        longest, is_one_stretch = self.lengths.max(), len(self.lengths) == 1 and not self.terminated[0]
+        if (longest > time_limit) if time_limit else is_one_stretch:
+            beside_limit = f", and the time limit is {time_limit}" if time_limit else ""
+            raise UsageError(
+                f"--dataset {path} has a stretch of {longest:,} steps in which no episode ends{beside_limit}. In a CSV "
+                "log, name the ends with --episode-column or --terminated-column. Cut a continuous log with "
+                "--max-ep-len."
+            )
 
     def _action_repeat(self, horizon: int) -> int:
         """The largest K for which actions change only at every K-th step of an episode.

@@ -1,7 +1,7 @@
 """The replay buffer. Each rank holds one shard of it, with the latest transitions of that rank's environments."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +59,9 @@ class Sample(NamedTuple):
         """[row, cost]: the discounted sum of the n steps' costs."""
         require_learned_costs(self.signal.shape[1] - self.num_agents)
         return self.signal[:, self.num_agents :]
+
+    def normalised(self, normalise: Callable[[Tensor], Tensor]) -> "Sample":
+        return self._replace(observation=normalise(self.observation), next_observation=normalise(self.next_observation))
 
     def with_signals(self, *, reward: Tensor | None = None, cost: Tensor | None = None) -> "Sample":
         """Returns a copy with other rewards, other costs or both. They have the shapes of `reward` and `cost`."""

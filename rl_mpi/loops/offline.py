@@ -18,12 +18,12 @@ class OfflineLoop(Loop):
     def __init__(self, algorithm: OfflineAlgorithm, task: Task, dataset: Dataset) -> None:
         super().__init__(algorithm, task)
         self._dataset, self.data = dataset, dataset.summary
-        self.drawing = algorithm.prepare(self.data)
+        self.plan = algorithm.prepare(self.data)
 
     def run_epoch(self) -> None:
         algorithm, config = self.algorithm, self.algorithm.config
         rng = generator(config.seed, Purpose.REPLAY, 0, algorithm.epoch)
-        for sample in self._dataset.batches(self.drawing, config.steps_per_epoch, rng, self.group, algorithm.device):
+        for sample in self._dataset.batches(self.plan, config.steps_per_epoch, rng, self.group, algorithm.device):
             algorithm.learn(sample)
         algorithm.history.steps += config.steps_per_epoch
 

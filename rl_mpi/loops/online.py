@@ -49,7 +49,6 @@ class OnlineLoop(Loop):
         if algorithm.shield:
             withheld = float(self.group.mean(summary.shielded_share, summary.steps))
             algorithm.shield.update(history.latest().costs, withheld)
-            algorithm.constraint.averted = algorithm.shield.averted
             algorithm.log("Shield/Share", summary.shielded_share, count=summary.steps)
             algorithm.log("Shield/Reserve", algorithm.shield.reserve)
         if self.task.restarts:
@@ -90,8 +89,6 @@ class OnlineLoop(Loop):
         super().load_state_dict(state)
         self._set_budget()
         algorithm, group = self.algorithm, self.group
-        if algorithm.shield:
-            algorithm.constraint.averted = algorithm.shield.averted
         ranks = range(group.size) if group.is_root else ()
         shares = [[state["envs"][i] for i in algorithm.config.env_indices(rank, group.size)] for rank in ranks]
         restarted = self.load_env_states(group.scatter(shares))

@@ -75,7 +75,7 @@ class Policy:
                 may hold only some of the agents, and the action is then a dict for the same agents.
             stochastic: Whether to sample the action as in training, instead of taking the deterministic one. Unset, the
                 policy acts as it was trained to.
-            spent: The episode's total so far of each cost. Only a run with --saute or --shield, or with
+            spent: The episode's total so far of each cost. Only a run of caps, or one with --saute, --shield, or
                 --constraint chance or cvar, needs it.
             mask: Which discrete actions are allowed, as the task gives that, and for a team as a dict by agent. Unset,
                 it is the observation's entry "action_mask", if there is one. A policy that was trained with masks

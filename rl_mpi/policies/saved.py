@@ -99,7 +99,7 @@ class SavedPolicy:
 
     @property
     def serves_other_limits(self) -> bool:
-        return self.has_range or self.config.switches
+        return self.has_range or self.config.takes_any_limit
 
     def for_limit(self, limit: tuple[float, ...] | None) -> Self:
         """The policy for `limit`, which in a range is the best that was shown to keep it. None gives this one."""
@@ -122,6 +122,10 @@ class SavedPolicy:
             raise UsageError(f"This run has shown the limits from {lowest:g} to {highest:g}, and not {wanted}.")
         position = next(position for shown, position in reversed(self.frontier) if shown <= limit[0])
         return replace(self, actor=PositionedActor(self.actor.actor, position), cost_limit=limit)
+
+    def for_limit_if_offered(self, limit: tuple[float, ...] | None) -> Self:
+        """`for_limit`, except that a run with only one policy gives that, whatever the limit."""
+        return self.for_limit(limit) if self.serves_other_limits else self
 
     def samples(self, asked: bool | None) -> bool:
         """Whether to sample actions, if the user has `asked` for that, or for the opposite, or has said nothing."""

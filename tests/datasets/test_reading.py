@@ -9,7 +9,7 @@ import pytest
 from minari.data_collector import EpisodeBuffer
 
 from rl_mpi import UsageError
-from rl_mpi.datasets.dataset import Dataset, Drawing
+from rl_mpi.datasets.dataset import BatchPlan, Dataset
 from rl_mpi.datasets.options import DatasetOptions
 from rl_mpi.datasets.table import Table
 from rl_mpi.mpi_tools import Group
@@ -177,7 +177,9 @@ def test_held_actions_are_found_and_drawn_where_they_were_chosen(hold, found, tm
     path = write_hdf5(tmp_path / "a.h5", arrays | dict.fromkeys(("rewards", "costs", "timeouts"), 0 * times))
     data = Dataset(DatasetOptions(dataset=path), None, None, Group())
     assert data.summary.spec.action_repeat == found
-    (sample,) = data.batches(Drawing(np.ones(3, bool), 600, hold, 1, np.ones(2)), 1, np.random.default_rng(0), Group())
+    (sample,) = data.batches(
+        BatchPlan(np.ones(3, bool), 600, hold, 1, np.ones(2)), 1, np.random.default_rng(0), Group()
+    )
     assert {*sample.observation[:, 0].tolist()} == {*range(0, 40, hold)}
     assert sample.next_observation.tolist() == (sample.observation + hold).clamp(max=40).tolist()
 
@@ -211,7 +213,7 @@ def test_a_batch_holds_n_step_transitions_within_the_chosen_episodes(n_step, tmp
     data = Dataset(DatasetOptions(dataset=write_hdf5(tmp_path / "a.h5", arrays)), None, None, Group())
     episode_of = np.cumsum(np.append(0, ends[:-1]))
     chosen, gamma = np.arange(episode_of[-1] + 1) % 3 > 0, np.array([0.9, 0.5])
-    (sample,) = data.batches(Drawing(chosen, 800, 1, n_step, gamma), 1, rng, Group())
+    (sample,) = data.batches(BatchPlan(chosen, 800, 1, n_step, gamma), 1, rng, Group())
     firsts = sample.observation[:, 0].int().tolist()
     assert {*firsts} == {*np.flatnonzero(chosen[episode_of])}
     for index, first in enumerate(firsts[:200]):

@@ -139,10 +139,7 @@ class OffPolicyAlgorithm(PolicyGradientAlgorithm):
         if self.config.scale_rewards or self.constraint.statistic.kind != "mean":
             signal = self.learned_signals(sample.observation.numpy(force=True), sample.signal.numpy(force=True))
             sample = sample._replace(signal=sample.signal.new_tensor(signal))
-        normalise = self.actor.normalise
-        return sample._replace(
-            observation=normalise(sample.observation), next_observation=normalise(sample.next_observation)
-        )
+        return sample.normalised(self.actor.normalise)
 
     def note_errors(self, items: np.ndarray, td_errors: np.ndarray) -> None:
         """Keeps the size of each row's error on the reward, from [twin, signal, agent, row], as its new priority."""

@@ -13,7 +13,7 @@ from rl_mpi.config.formulas import Recipes
 from rl_mpi.config.options import Count, NonNegative, Positive, Widths, flag
 from rl_mpi.config.recipes import WITHOUT_TASK
 from rl_mpi.constraints.config import ConstraintConfig
-from rl_mpi.datasets.dataset import Drawing
+from rl_mpi.datasets.dataset import BatchPlan
 from rl_mpi.datasets.table import Summary
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.errors import UsageError
@@ -53,10 +53,9 @@ class OfflineConfig(ConstraintConfig, AlgorithmConfig):
     @classmethod
     def parse(cls, values: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> Self:
         config = super().parse(values, sources)
-        for name in (
-            name for name in _PLAYING_OPTIONS if values.get(name) and getattr(config, name) and not config.env
-        ):
-            raise UsageError(f"{flag(name)} plays episodes, so it needs --env.")
+        playing = [name for name in _PLAYING_OPTIONS if values.get(name) and getattr(config, name)]
+        if playing and not config.env:
+            raise UsageError(f"{flag(playing[0])} plays episodes, so it needs --env.")
         return config
 
     @property
@@ -102,7 +101,7 @@ class OfflineAlgorithm(PolicyGradientAlgorithm):
     def update(self, sample: Sample) -> Metrics:
         """Learns from this rank's rows of one batch, with normalised observations. Returns what is to be logged."""
 
-    def prepare(self, data: Summary) -> Drawing:
+    def prepare(self, data: Summary) -> BatchPlan:
         """Takes the data set's statistics before the first update, and says what the batches are to hold."""
         config = self.config
         if data.spec.action_repeat % config.action_repeat:
@@ -110,11 +109,7 @@ class OfflineAlgorithm(PolicyGradientAlgorithm):
         self.actor.normaliser.set_extra_state(data.observation_moments)
         self.history.highest_cost = data.costs.max(axis=0, initial=0)  # A verdict allows for such an episode.
         gamma = np.array([config.gamma] + [config.gamma_c] * self.spec.num_costs)
-        return Drawing(np.ones(len(data.lengths), dtype=bool), config.batch_size, config.action_repeat, 1, gamma)
+        return BatchPlan(np.ones(len(data.lengths), dtype=bool), config.batch_size, config.action_repeat, 1, gamma)
 
     def learn(self, sample: Sample) -> None:
-        normalise = self.actor.normaliser
-        batch = sample._replace(
-            observation=normalise(sample.observation), next_observation=normalise(sample.next_observation)
-        )
-        self.run_update(self.update, batch, rows=sample.num_rows)
+        self.run_update(self.update, sample.normalised(self.actor.normaliser), rows=sample.num_rows)

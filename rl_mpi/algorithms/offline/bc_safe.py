@@ -3,7 +3,7 @@
 import numpy as np
 
 from rl_mpi.algorithms.offline.base import LOWEST_STD, OfflineAlgorithm, OfflineConfig, make_stochastic_actor
-from rl_mpi.datasets.dataset import Drawing
+from rl_mpi.datasets.dataset import BatchPlan
 from rl_mpi.datasets.table import Summary
 from rl_mpi.envs.budget import exceeds
 from rl_mpi.envs.task import TaskSpec
@@ -41,7 +41,7 @@ class BCSafe(OfflineAlgorithm):
     def build(self) -> None:
         self.actor_optimiser = self.add_optimiser("actor_optimiser", self.actor.parameters())
 
-    def prepare(self, data: Summary) -> Drawing:
+    def prepare(self, data: Summary) -> BatchPlan:
         return super().prepare(data)._replace(episodes=episodes_to_clone(data, self.constraint.target))
 
     def update(self, sample: Sample) -> Metrics:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rl_mpi.algorithms.offline.base import LOWEST_STD, OfflineAlgorithm, OfflineConfig, make_stochastic_actor
 from rl_mpi.config.options import Count, Fraction, NonNegative, PositiveFraction, ProperFraction
-from rl_mpi.datasets.dataset import Drawing
+from rl_mpi.datasets.dataset import BatchPlan
 from rl_mpi.datasets.table import Summary
 from rl_mpi.envs.task import TaskSpec
 from rl_mpi.experience.replay import Sample
@@ -26,7 +26,7 @@ HIGHEST_WEIGHT = 100.0
 
 class CAPSConfig(OfflineConfig):
     stock_name = "caps"
-    switches = True
+    takes_any_limit = True
 
     gamma: Fraction = 0.997  # With 0.99, a robot that lunges and falls looks as good as one that stays up.
     cost_margin: ProperFraction = 0.1  # The policy spends all that it may, and a test needs room below the limit.
@@ -106,10 +106,10 @@ class CAPS(OfflineAlgorithm):
         self.target_critic = self.add_state("target_critic", TargetNetwork(actor.critic, self.critic_optimiser.flat))
         self.actor_optimiser = self.add_optimiser("actor_optimiser", actor.policy.parameters())
 
-    def prepare(self, data: Summary) -> Drawing:
-        drawing = super().prepare(data)._replace(n_step=self.config.n_step)
+    def prepare(self, data: Summary) -> BatchPlan:
+        plan = super().prepare(data)._replace(n_step=self.config.n_step)
         # The critics learn how far a value lies from the usual one, in units in which that is of the order 1.
-        steps = 1 / np.maximum(1 - drawing.gamma, 1 / data.horizon)
+        steps = 1 / np.maximum(1 - plan.gamma, 1 / data.horizon)
         self._usual_value = torch.zeros_like(self.actor.units)
         self._usual_value[0] = steps[0] * data.returns.sum() / data.steps
         units = data.signal_scale * np.sqrt(steps)
@@ -117,4 +117,4 @@ class CAPS(OfflineAlgorithm):
         self.actor.horizon.fill_(data.horizon)
         is_full = data.lengths >= min(data.horizon, data.lengths.max())
         self.actor.ends_at_horizon.fill_(data.terminated[is_full].mean())
-        return drawing
+        return plan

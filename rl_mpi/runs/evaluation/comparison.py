@@ -44,7 +44,7 @@ def compare_runs(
     policies = [load_saved_policy(run, options.checkpoint, group) for run in runs]
     if not any(own.serves_other_limits for own in policies):
         options.refuse_changed("cost_limit", because="on two runs that each have one policy")
-    policies = [own.for_limit(options.cost_limit) if own.serves_other_limits else own for own in policies]
+    policies = [own.for_limit_if_offered(options.cost_limit) for own in policies]
     one, other = (
         {name: getattr(own.config, name) for name in _OF_THE_TASK} | {"max_ep_len": own.spec.max_ep_len}
         for own in policies

@@ -83,8 +83,7 @@ def evaluate_run(
     training. It gets only as many more episodes as the run's --eval-episodes asks for.
     """
     run = RunDirectory(directory)
-    saved = load_saved_policy(run, options.checkpoint, group)
-    saved = saved.for_limit(options.cost_limit) if saved.serves_other_limits else saved
+    saved = load_saved_policy(run, options.checkpoint, group).for_limit_if_offered(options.cost_limit)
     with ending_simulator_processes(), watchdog(options.env_timeout, group.rank_name, saved.config.env):
         evaluator = _Evaluator(run, saved, options, group, factory)
         with evaluator.player.saving(options.save_episodes, evaluator.policy):

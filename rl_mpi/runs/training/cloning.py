@@ -12,7 +12,7 @@ from rl_mpi.algorithms.offline.bc_safe import episodes_to_clone
 from rl_mpi.algorithms.registry import lookup
 from rl_mpi.core.seeding import Purpose, generator
 from rl_mpi.core.state import State
-from rl_mpi.datasets.dataset import Dataset, Drawing
+from rl_mpi.datasets.dataset import BatchPlan, Dataset
 from rl_mpi.envs.task import Task
 from rl_mpi.errors import UsageError
 from rl_mpi.experience.replay import Sample
@@ -47,7 +47,7 @@ class Cloning:
         if not saved.config.is_offline:
             raise UsageError("--init-from names an online run, so --dataset would have no use; give one of them.")
         require_like_data(task, saved.spec)
-        saved = saved.for_limit(self._config.cost_limit) if saved.serves_other_limits else saved
+        saved = saved.for_limit_if_offered(self._config.cost_limit)
         shift = torch.tensor(np.subtract(spec.observation_offset or 0, saved.spec.observation_offset or 0)).float()
 
         @torch.no_grad()
@@ -62,7 +62,7 @@ class Cloning:
     def cloned_actor(self) -> State:
         """The state of an actor of the run's kind, after regression on the target actions."""
         config, data = self._config, self._dataset.summary
-        drawing = Drawing(self._episodes, BATCH_SIZE, data.spec.action_repeat, 1, np.ones(len(data.signal_scale)))
+        plan = BatchPlan(self._episodes, BATCH_SIZE, data.spec.action_repeat, 1, np.ones(len(data.signal_scale)))
         rng = generator(config.seed, Purpose.CLONING)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(rng.integers(2**63))
@@ -70,7 +70,7 @@ class Cloning:
             if config.standardize_obs:
                 actor.normaliser.set_extra_state(data.observation_moments)
             optimiser = Adam(actor.parameters(), OptimiserConfig(), Group())
-            for update, sample in enumerate(self._dataset.batches(drawing, UPDATES, rng, Group())):
+            for update, sample in enumerate(self._dataset.batches(plan, UPDATES, rng, Group())):
                 loss = self._loss(actor, sample.observation, self._targets(sample))
                 optimiser.minimise(loss, count=BATCH_SIZE, lr=LEARNING_RATE * (1 - update / UPDATES))
         return actor.state_dict()

@@ -31,7 +31,7 @@ def describe_job(loop: Loop) -> list[str]:
     epochs = f"epochs {loop.algorithm.epoch + 1} to {config.num_epochs} of {config.steps_per_epoch}"
     if not isinstance(loop, OfflineLoop):
         return [f"{ranks}, environments {config.num_envs}, {epochs} steps"]
-    data, used = loop.data, loop.drawing.episodes
+    data, used = loop.data, loop.plan.episodes
     return [
         f"The data set has {data.steps:,} steps in {len(used):,} episodes, whose horizon is {data.horizon:,} steps.",
         f"The run learns from {used.sum():,} of them, whose mean return is {data.returns[used].mean():.5g} at a cost "
@@ -65,7 +65,7 @@ def format_summary(
         text += " (95% interval {interval[0]:+.4g} to {interval[1]:+.4g})"
         lines.append(("gain", text.format(**gain)))
     if algorithm.shield:
-        late = np.mean([row["Shield/Share"] for row in rows[-max(len(rows) // 10, 1) :]])
+        late = _late_mean(rows, "Shield/Share")
         lines.append(("shield", f"withheld {late:.0%} of the corrections in the last tenth of training"))
     if note := _lack_of_progress(algorithm, rows, report):
         lines.append(("note", note))
@@ -79,6 +79,12 @@ def format_summary(
     elif delivery and not delivery["passed"]:
         verdict += " No candidate passed, so the run delivers the one most likely to keep the limit."
     return "\n".join(summary), verdict
+
+
+def _late_mean(rows: Sequence[Row], column: str) -> float | None:
+    """The mean of a column over the last tenth of the epochs, or None if it has no value there."""
+    values = [row[column] for row in rows[-max(len(rows) // 10, 1) :] if not math.isnan(row.get(column, math.nan))]
+    return float(np.mean(values)) if values else None
 
 
 def _frontier_lines(delivery: Mapping[str, Any]) -> list[str]:
@@ -117,14 +123,10 @@ def _lack_of_progress(algorithm: PolicyGradientAlgorithm, rows: Sequence[Row], r
     if gain > error or (was_over_limit and gain < -error):
         return None
 
-    def at_end(column: str) -> float | None:
-        values = [row[column] for row in rows[-max(len(rows) // 10, 1) :] if not math.isnan(row.get(column, math.nan))]
-        return float(np.mean(values)) if values else None
-
     signs = []
-    if (explained := at_end("ExplainedVariance")) is not None:
+    if (explained := _late_mean(rows, "ExplainedVariance")) is not None:
         signs.append(f"the critic explained {explained:.0%} of the variance of its targets")
-    if (saturated := at_end("SaturatedActions")) is not None:
+    if (saturated := _late_mean(rows, "SaturatedActions")) is not None:
         signs.append(f"{saturated:.0%} of the actions were at their bounds")
     if algorithm.multiplier and algorithm.multiplier.adaptive:
         signs.append(f"the multiplier was {'at' if algorithm.multiplier.is_at_cap else 'below'} its cap")
